@@ -1,0 +1,1 @@
+"""The use cases: admit and settle runs, price usage, bill plans."""

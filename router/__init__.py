@@ -1,0 +1,1 @@
+"""Pure decisions: snapshots in, a choice and its explanation out."""

@@ -1,0 +1,27 @@
+"""Money is a whole number of micros: millionths of a currency's unit."""
+
+from decimal import ROUND_HALF_UP, Decimal
+from typing import TypeAlias
+
+Micros: TypeAlias = int
+
+MICROS_PER_UNIT = 1_000_000
+MAX_AMOUNT = 2**53  # The last integer that every JSON reader keeps exact.
+
+
+def round_half_up(amount: Decimal) -> int:
+    return int(amount.to_integral_value(ROUND_HALF_UP))
+
+
+def divide_half_up(numerator: int, denominator: int) -> int:
+    """Halves round away from zero, so a reversal mirrors what it reverses."""
+    magnitude = (2 * abs(numerator) + denominator) // (2 * denominator)
+    return magnitude if numerator >= 0 else -magnitude
+
+
+def format_money(micros: Micros, currency: str = "usd") -> str:
+    """At least two decimals, and as many more as the amount has."""
+    units, fraction = divmod(abs(micros), MICROS_PER_UNIT)
+    digits = f"{units:,}.{f'{fraction:06}'.rstrip('0'):0<2}"
+    sign = "-" if micros < 0 else ""
+    return f"{sign}${digits}" if currency == "usd" else f"{sign}{digits} {currency.upper()}"
