@@ -41,5 +41,15 @@ class Usage(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
         )
 
     @property
+    def total_micros(self) -> Micros:
+        """What has been priced, advisors included."""
+        own = self.cost_micros or 0
+        return own + sum(each.total_micros for each in self.advisors) if self.advisors else own
+
+    @property
+    def unpriced(self) -> bool:
+        return self.cost_micros is None or any(each.unpriced for each in self.advisors)
+
+    @property
     def calls(self) -> "tuple[Usage, ...]":
         return (self, *self.advisors)

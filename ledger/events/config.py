@@ -1,0 +1,71 @@
+"""Events of the operator's own settings. They share a stream, so one version guards them all."""
+
+from typing import Literal
+
+from msgspec import Raw, field
+
+from ledger.events.base import Event, Value
+from router.money import Micros
+
+Scope = Literal["admin", "runs", "read"]
+
+
+class PlanDefined(Event, frozen=True):
+    topic = "plan.defined"
+
+    plan: str
+    version: int
+    definition: Raw
+
+
+class DefaultPlanSet(Event, frozen=True):
+    topic = "plan.default_set"
+
+    plan: str | None
+
+
+class Price(Value, frozen=True):
+    input_micros_per_million: Micros
+    output_micros_per_million: Micros
+    cache_read_micros_per_million: Micros
+    cache_write_micros_per_million: Micros
+    cache_write_1h_micros_per_million: Micros = field(name="cacheWrite1hMicrosPerMillion")
+    web_search_micros: Micros
+
+
+class PriceSet(Event, frozen=True):
+    topic = "price.set"
+
+    model: str
+    provider: str | None
+    price: Price | None  # None hands the model back to the catalogue.
+
+
+class CatalogueStored(Event, frozen=True):
+    """Kept in a stream of its own, which is read only when a price is needed."""
+
+    topic = "catalogue.stored"
+
+    content: str
+
+
+class CatalogueAdopted(Event, frozen=True):
+    topic = "catalogue.adopted"
+
+    version: int | None  # Of the stored catalogue. None is the one that ships with runtab.
+    digest: str | None
+
+
+class KeyCreated(Event, frozen=True):
+    topic = "key.created"
+
+    key_id: str
+    name: str
+    scope: Scope
+    digest: str
+
+
+class KeyRevoked(Event, frozen=True):
+    topic = "key.revoked"
+
+    key_id: str

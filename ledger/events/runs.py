@@ -1,0 +1,138 @@
+"""Events of a run. They belong to the stream of the account that was asked."""
+
+from typing import Literal
+
+from ledger.events.base import Event, Value
+from ledger.instants import Instant
+from ledger.usage import Usage
+from router.classes import CostClass
+from router.money import Micros
+from router.runs import Decision, Runtime
+
+Outcome = Literal["completed", "failed", "cancelled"]
+ClosureCode = Literal["limit_reached", "no_plan"]
+StopReason = Literal[ClosureCode, "max_cost_reached", "run_ended"]
+
+
+class Run(Value, frozen=True):
+    """What every event of a run repeats, so that each can be folded without the others."""
+
+    number: int  # The version of the run's first event.
+    started_at: Instant
+    tier: CostClass
+    plan: str | None = None
+    member: str | None = None  # The user's opaque id, when the account is not their own.
+    model: str | None = None
+    tags: dict[str, str] | None = None
+
+
+class Ask(Value, frozen=True):
+    """A request to start a run, without its user."""
+
+    hold_seconds: int
+    estimate_micros: Micros | None = None
+    estimate_tokens: int | None = None
+    model: str | None = None
+    provider: str | None = None
+    tags: dict[str, str] | None = None
+    classes: tuple[CostClass, ...] | None = None
+    max_cost_micros: Micros | None = None
+    runtimes: tuple[Runtime, ...] = ()
+
+
+class Hold(Value, frozen=True):
+    micros: Micros = 0
+    tokens: int = 0
+
+
+NO_HOLD = Hold()
+
+
+class Closure(Value, frozen=True):
+    """Why the plan closed a class."""
+
+    cost_class: CostClass
+    code: ClosureCode
+    allowance: str | None = None
+    meter: str | None = None
+    limit: int | None = None
+    used: int | None = None
+    held: int | None = None
+    needed: int | None = None
+    resets_at: Instant | None = None
+
+
+class RunDecided(Event, frozen=True):
+    run: Run
+    ask: Ask
+    order: tuple[CostClass, ...]
+    decision: Decision
+    closures: tuple[Closure, ...] = ()
+    plan_version: int | None = None
+
+
+class RunAdmitted(RunDecided, frozen=True):
+    topic = "run.admitted"
+
+    hold: Hold = NO_HOLD
+    max_cost_micros: Micros | None = None
+
+
+class RunRefused(RunDecided, frozen=True):
+    """Its run's tier is the best class that the plan closed, or `app` if there was no route."""
+
+    topic = "run.refused"
+
+
+class UsageReported(Event, frozen=True):
+    run: Run
+    usage: Usage | None = None
+    first: bool = True  # No earlier event of the run carried usage.
+    pinned_micros: Micros = 0  # The hold that stands in for a cost that has no price yet.
+
+    @property
+    def reported_at(self) -> Instant:
+        return self.at
+
+
+class TurnRecorded(UsageReported, frozen=True, kw_only=True):
+    topic = "run.turn"
+
+    turn: int
+    spent_micros: Micros
+    hold: Hold = NO_HOLD
+    expires_at: Instant | None = None  # None when the run had already ended.
+    stop: StopReason | None = None
+
+
+class RunFinished(UsageReported, frozen=True):
+    topic = "run.finished"
+
+    outcome: Outcome = "completed"
+
+
+class UsageRecorded(UsageReported, frozen=True, kw_only=True):
+    """Usage with no run behind it. It counts as a run of its own."""
+
+    topic = "usage.recorded"
+
+    record_id: str
+    occurred_at: Instant  # As reported. The run starts no later than the event.
+
+    @property
+    def reported_at(self) -> Instant:
+        return self.run.started_at
+
+
+class UsageAmended(Event, frozen=True):
+    """Replaces the usage of an earlier event, which is repeated so that it can be taken back."""
+
+    topic = "usage.amended"
+
+    run: Run
+    version: int
+    reported_at: Instant
+    before: Usage
+    after: Usage
+    first: bool
+    released_micros: Micros = 0

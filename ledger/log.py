@@ -1,0 +1,94 @@
+"""Reads of the log and of the directory beside it."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from ledger.chain import Row, decode
+from ledger.events.base import Recorded
+from ledger.storage.base import DIRECTORY, EVENTS, SNAPSHOTS, Session
+
+PAGE = 2000
+
+_ROW = "originator_id, originator_version, topic, claim, state"
+_AFTER = "originator_id = wanted.key AND originator_version > CAST(wanted.value AS bigint)"
+
+
+def recorded(row: Row) -> Recorded:
+    stream, version, topic, _, state = row
+    return Recorded(stream, version, decode(topic, state))
+
+
+class Log:
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def head(self) -> int:
+        """The position of the last event, which is also the number of events."""
+        [(head,)] = self._session.query(
+            f"SELECT max({self._session.position_column}) FROM {EVENTS}"
+        )
+        return int(head or 0)
+
+    def page(self, after: int, limit: int = PAGE) -> list[tuple[int, Row]]:
+        """Events of all streams in the order of their commits, with their positions."""
+        position = self._session.position_column
+        found = self._session.query(
+            f"SELECT {position}, {_ROW} FROM {EVENTS} WHERE {position} > ? ORDER BY 1 LIMIT ?",
+            after,
+            limit,
+        )
+        return [(each[0], Row(*each[1:])) for each in found]
+
+    def tails(self, versions: Mapping[str, int]) -> Iterator[Row]:
+        """The events of each stream after its given version, in order, a page at a time."""
+        while versions:
+            page = max(PAGE * 10 // max(len(versions), 10), 16)
+            bounded = f"{_AFTER} AND originator_version <= CAST(wanted.value AS bigint) + {page}"
+            rows = sorted(self._session.look_up(versions, _ROW, EVENTS, bounded))
+            yield from rows
+            versions = {row[0]: row[1] for row in rows if row[1] == versions[row[0]] + page}
+
+    def at(self, addresses: Iterable[tuple[str, int]]) -> list[Row]:
+        wanted = {f"{version:020}{stream}": version for stream, version in addresses}
+        return self._session.look_up(
+            wanted,
+            _ROW,
+            EVENTS,
+            "originator_id = substr(wanted.key, 21) "
+            "AND originator_version = CAST(wanted.value AS bigint)",
+        )
+
+    def claimed(self, claims: Iterable[str]) -> list[Row]:
+        return self._session.look_up(dict.fromkeys(claims), _ROW, EVENTS, "claim = wanted.key")
+
+    def claimed_under(self, prefixes: Iterable[str]) -> list[Row]:
+        wanted = {prefix: prefix + "~" for prefix in prefixes}
+        return self._session.look_up(
+            wanted, _ROW, EVENTS, "claim > wanted.key AND claim < wanted.value"
+        )
+
+    def snapshots(self, streams: Iterable[str]) -> list[tuple[str, int, str, bytes]]:
+        return self._session.look_up(
+            dict.fromkeys(streams),
+            "originator_id, originator_version, topic, state",
+            SNAPSHOTS,
+            "originator_id = wanted.key",
+        )
+
+    def streams(self, after: str, limit: int) -> list[str]:
+        found = self._session.query(
+            f"SELECT originator_id FROM {EVENTS} "
+            "WHERE originator_id > ? AND originator_version = 1 ORDER BY 1 LIMIT ?",
+            after,
+            limit,
+        )
+        return [stream for (stream,) in found]
+
+    def accounts_of(self, names: Iterable[str]) -> dict[str, str]:
+        wanted = dict.fromkeys(names)
+        return dict(self._session.look_up(wanted, "name, account", DIRECTORY, "name = wanted.key"))
+
+    def names_of(self, accounts: Iterable[str]) -> dict[str, str]:
+        wanted = dict.fromkeys(accounts)
+        return dict(
+            self._session.look_up(wanted, "account, name", DIRECTORY, "account = wanted.key")
+        )

@@ -1,0 +1,57 @@
+"""The folded state of a stream, and the bounded cache that keeps the active ones."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import TYPE_CHECKING, ClassVar, Self
+
+from msgspec import Struct
+from msgspec.json import decode, encode
+
+from ledger.events.base import Event
+
+if TYPE_CHECKING:
+    from ledger.transaction import Transaction
+
+EVENTS_PER_SNAPSHOT = 64
+
+
+class State(Struct):
+    """The place of a stream's last event. Subclasses add what the events mean."""
+
+    snapshot_topic: ClassVar[str] = "position.1"  # A snapshot under another topic is ignored.
+
+    stream: str
+    version: int = 0
+    head: str = ""  # The hash of the last event.
+    snapshot_due: int = EVENTS_PER_SNAPSHOT  # The version at which to take the next one.
+
+    def apply(self, event: Event) -> None:
+        """Folds in the event at `self.version`. It never refuses one."""
+
+    def compact(self, tx: "Transaction") -> None:
+        """Sheds what only recent events need, and says when that is next due."""
+        self.snapshot_due = self.version + EVENTS_PER_SNAPSHOT
+
+    def to_snapshot(self) -> bytes:
+        return encode(self)
+
+    @classmethod
+    def from_snapshot(cls, snapshot: bytes) -> Self:
+        return decode(snapshot, type=cls)
+
+
+StateTypes = Callable[[str], type[State]]
+
+
+class Cache:
+    def __init__(self, state_type: StateTypes, size: int) -> None:
+        self.state_type = state_type
+        self.states: OrderedDict[str, State] = OrderedDict()
+        self.accounts: OrderedDict[str, str] = OrderedDict()  # By name in the directory.
+        self._size = size
+
+    def trim(self) -> None:
+        """Runs between groups, so that a group never loses a state that it has changed."""
+        for entries in (self.states, self.accounts):
+            while len(entries) > self._size:
+                entries.popitem(last=False)

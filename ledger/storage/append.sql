@@ -1,0 +1,67 @@
+-- Commits a group in one statement. Lists come as text joined by newlines, which neither JSON
+-- nor an opaque id contains: that is far cheaper to send than arrays.
+CREATE OR REPLACE FUNCTION runtab_append(
+    streams text, versions text, topics text, claims text, states text,
+    read_versions json, free_claims text, registered json, forgotten text, snapshots json
+) RETURNS boolean
+LANGUAGE plpgsql
+-- Plans are cached from the first call, when the tables may still be empty.
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
+SET lock_timeout = '{lock_wait_seconds}s'
+AS $$
+DECLARE
+    head bigint;
+BEGIN
+    IF streams <> '' OR snapshots IS NOT NULL THEN
+        -- A stricter level would not see what was committed while this call waited for the lock.
+        IF current_setting('transaction_isolation') <> 'read committed' THEN
+            RETURN false;
+        END IF;
+        IF current_setting('synchronous_commit') = 'off' THEN
+            PERFORM set_config('synchronous_commit', 'on', true);
+        END IF;
+        PERFORM {log_lock};
+    END IF;
+
+    IF EXISTS (
+        SELECT FROM json_each_text(read_versions) seen, LATERAL (
+            SELECT FROM runtab_events
+            WHERE originator_id = seen.key AND originator_version = seen.value::bigint + 1 OFFSET 0
+        ) later
+    ) OR (free_claims <> '' AND EXISTS (
+        SELECT FROM runtab_events WHERE claim = ANY (string_to_array(free_claims, E'\n'))
+    )) THEN
+        RETURN false;
+    END IF;
+
+    IF forgotten <> '' THEN
+        DELETE FROM runtab_directory WHERE account = ANY (string_to_array(forgotten, E'\n'));
+    END IF;
+    IF registered IS NOT NULL THEN
+        INSERT INTO runtab_directory SELECT * FROM json_each_text(registered);
+    END IF;
+    IF streams <> '' THEN
+        -- Positions have no gaps, so an event that was removed leaves a hole.
+        SELECT coalesce(max(notification_id), 0) INTO head FROM runtab_events;
+        INSERT INTO runtab_events
+            (originator_id, originator_version, topic, claim, state, notification_id)
+        SELECT stream, version, topic, nullif(claim, ''), convert_to(state, 'UTF8'), head + place
+        FROM unnest(
+            string_to_array(streams, E'\n'), string_to_array(versions, E'\n')::bigint[],
+            string_to_array(topics, E'\n'), string_to_array(claims, E'\n'),
+            string_to_array(states, E'\n')
+        ) WITH ORDINALITY AS event (stream, version, topic, claim, state, place);
+    END IF;
+    IF snapshots IS NOT NULL THEN
+        DELETE FROM runtab_snapshots WHERE originator_id = ANY (
+            ARRAY(SELECT each ->> 0 FROM json_array_elements(snapshots) each));
+        INSERT INTO runtab_snapshots
+        SELECT each ->> 0, (each ->> 1)::bigint, each ->> 2, decode(each ->> 3, 'base64')
+        FROM json_array_elements(snapshots) each;
+    END IF;
+    RETURN true;
+EXCEPTION WHEN unique_violation THEN
+    -- Another writer took a version, a claim or a name first.
+    RETURN false;
+END
+$$

@@ -1,0 +1,155 @@
+"""What runtab asks of a database."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from eventsourcing.persistence import ApplicationRecorder, StoredEvent, Tracking
+
+from ledger.chain import Row
+from ledger.errors import LedgerUnavailable, UnusableLedger
+
+FORMAT_VERSION = 1
+LOCK_WAIT_SECONDS = 5
+
+EVENTS = "runtab_events"
+SNAPSHOTS = "runtab_snapshots"
+DIRECTORY = "runtab_directory"
+
+
+class ConnectionLost(LedgerUnavailable):
+    """A write that was under way may or may not have been committed."""
+
+
+@dataclass(slots=True)
+class Batch:
+    """What a group of requests wrote, and what it relied on without writing it."""
+
+    rows: list[Row] = field(default_factory=list)
+    snapshots: list[StoredEvent] = field(default_factory=list)
+    registered: dict[str, str] = field(default_factory=dict)  # Name to opaque id.
+    forgotten: list[str] = field(default_factory=list)  # Opaque ids.
+    read_versions: dict[str, int] = field(default_factory=dict)
+    free_claims: set[str] = field(default_factory=set)
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.rows or self.snapshots)
+
+
+class Session(ABC):
+    """One connection. Statements mark their parameters with `?`."""
+
+    failure: ClassVar[type[Exception]]  # Becomes `LedgerUnavailable` when the session ends.
+    position_column: ClassVar[str]
+    text_type: ClassVar[str]  # Sorts by bytes.
+    clustered: ClassVar[str]  # Ends the definition of a table that is read by its primary key.
+    json_field: ClassVar[str]  # The text under key `?` in the JSON object `{}`.
+
+    @abstractmethod
+    def query(self, statement: str, *parameters: object) -> list[Any]:
+        """Runs a statement and returns its rows, if it has any."""
+
+    @abstractmethod
+    def look_up(
+        self, wanted: Mapping[str, object], columns: str, table: str, condition: str
+    ) -> list[Any]:
+        """One index probe for each entry, which `condition` calls `wanted.key` and `.value`."""
+
+    @abstractmethod
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None: ...
+
+    @abstractmethod
+    def take(
+        self, table: str, columns: Sequence[str], keys: Sequence[Sequence[str | int]]
+    ) -> list[Any]:
+        """Deletes and returns the rows with these values in the first columns of an index."""
+
+    @abstractmethod
+    def has_table(self, table: str) -> bool: ...
+
+    @abstractmethod
+    def append(self, batch: Batch) -> bool:
+        """Stores all of the batch, or none if anything that it relied on has changed."""
+
+    @abstractmethod
+    def track(self, tracking: Tracking) -> None:
+        """Records a follower's position, in the transaction that holds its output."""
+
+    @abstractmethod
+    def tracked(self, follower: str) -> int: ...
+
+    @abstractmethod
+    def untrack(self, follower: str) -> None: ...
+
+
+class Database(ABC):
+    recorder: ApplicationRecorder
+    name: str  # Safe to show: it holds no password.
+
+    @abstractmethod
+    def session(self) -> AbstractContextManager[Session]:
+        """Each statement sees every commit before it, and commits by itself."""
+
+    @abstractmethod
+    def locked(self) -> AbstractContextManager[Session]:
+        """A transaction that keeps every other writer out of the log."""
+
+    @abstractmethod
+    def derived(self, *, write: bool = False) -> AbstractContextManager[Session]:
+        """Tables that are folded from the log. Writing them never holds up the log."""
+
+    @abstractmethod
+    def create_tables(self, session: Session) -> None:
+        """The recorders' tables, with claims added and changes to events refused."""
+
+    @abstractmethod
+    def scrub(self) -> None:
+        """Removes what traces of deleted rows it can."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def prepare(self, *, create: bool) -> None:
+        with self.session() as session:
+            if self._holds_ledger(session):
+                return
+        if not create:
+            raise no_ledger(self.name)
+        with self.locked() as session:
+            if not self._holds_ledger(session):  # Another process may have been first.
+                self.create_tables(session)
+                run_all(session, _shared_tables(session))
+
+    def _holds_ledger(self, session: Session) -> bool:
+        if not session.has_table("runtab_format"):
+            return False
+        [(version,)] = session.query("SELECT version FROM runtab_format")
+        if version > FORMAT_VERSION:
+            raise UnusableLedger(
+                f"{self.name} was written by a newer runtab (format {version}; this release "
+                f"reads up to {FORMAT_VERSION}). Upgrade runtab. Nothing was changed."
+            )
+        return True
+
+
+def no_ledger(name: str) -> UnusableLedger:
+    return UnusableLedger(f"there is no ledger at {name}; check --db, or start `runtab serve`")
+
+
+def run_all(session: Session, statements: Iterable[str]) -> None:
+    for statement in statements:
+        session.query(statement)
+
+
+def _shared_tables(session: Session) -> list[str]:
+    text = session.text_type
+    return [
+        f"CREATE UNIQUE INDEX runtab_claims ON {EVENTS} (claim) WHERE claim IS NOT NULL",
+        f"CREATE TABLE {DIRECTORY} (name {text} PRIMARY KEY, account {text} NOT NULL UNIQUE)"
+        f" {session.clustered}",
+        "CREATE TABLE runtab_format (version INTEGER NOT NULL)",
+        f"INSERT INTO runtab_format VALUES ({FORMAT_VERSION})",
+    ]

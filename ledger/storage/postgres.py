@@ -1,0 +1,259 @@
+"""The log in PostgreSQL, for any number of processes.
+
+No state is kept on a connection, so a pooler in transaction mode can sit in between.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from importlib.resources import files
+from typing import Any
+
+import psycopg
+from eventsourcing.persistence import Tracking
+from eventsourcing.postgres import (
+    ConnectionPool,
+    PostgresAggregateRecorder,
+    PostgresApplicationRecorder,
+    PostgresDatastore,
+    PostgresTrackingRecorder,
+)
+from msgspec.json import encode
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from psycopg.rows import DictRow, dict_row, tuple_row
+from psycopg_pool import PoolTimeout
+
+from ledger.errors import LedgerUnavailable, UnusableLedger
+from ledger.storage.base import (
+    EVENTS,
+    LOCK_WAIT_SECONDS,
+    SNAPSHOTS,
+    Batch,
+    ConnectionLost,
+    Database,
+    Session,
+    run_all,
+)
+
+# The library orders commits with a table lock. An advisory lock does that as well, and does not
+# queue behind autovacuum for a second.
+_LOG_LOCK = "pg_advisory_xact_lock(hashtext('runtab log ' || current_schema()))"
+_DERIVED_LOCK = "pg_advisory_xact_lock(hashtext('runtab derived ' || current_schema()))"
+
+_CONNECT_SECONDS = 2
+# Unless the URL says otherwise, a server that has gone silent is given up within seconds.
+_DEFAULTS = {
+    "application_name": "runtab",
+    "client_encoding": "UTF8",
+    "connect_timeout": 5,
+    "keepalives_idle": 5,
+    "keepalives_interval": 1,
+    "tcp_user_timeout": 10_000,
+}
+
+
+class _Datastore(PostgresDatastore):
+    """Takes a URL, and fails at once where the library would retry a write."""
+
+    def __init__(self, conninfo: str, schema: str) -> None:
+        super().__init__("", "", "", "", "", schema=schema, originator_id_type="text")
+        self.pool = ConnectionPool(
+            conninfo,
+            connection_class=psycopg.Connection[DictRow],
+            kwargs={"autocommit": True, "prepare_threshold": None, "row_factory": dict_row},
+            min_size=1,
+            max_size=16,
+            timeout=_CONNECT_SECONDS,
+            reconnect_timeout=_CONNECT_SECONDS,  # Long back-off would outlast a restart.
+            open=True,
+        )
+
+    @contextmanager
+    def get_connection(self) -> Iterator[psycopg.Connection[DictRow]]:
+        try:
+            with self.pool.connection() as connection:
+                yield connection
+        except PoolTimeout as error:
+            raise LedgerUnavailable("the database cannot be reached") from error
+        except (psycopg.OperationalError, psycopg.InternalError) as error:
+            cause = str(error).partition("\n")[0]
+            if not connection.closed:
+                raise LedgerUnavailable(f"the database cannot be used: {cause}") from error
+            self.pool.drain()  # What cut this connection has most likely cut the others.
+            raise ConnectionLost(f"the connection to the database was lost: {cause}") from error
+        except psycopg.errors.InsufficientPrivilege as error:
+            raise UnusableLedger(f"PostgreSQL refused: {error.diag.message_primary}") from error
+
+
+class _Session(Session):
+    failure = psycopg.OperationalError
+    position_column = "notification_id"
+    text_type = 'text COLLATE "C"'
+    clustered = ""
+    json_field = "({}::json ->> ?::text)"
+
+    def __init__(
+        self, connection: psycopg.Connection[DictRow], tracker: PostgresTrackingRecorder
+    ) -> None:
+        self._connection = connection
+        self._cursor = connection.cursor(row_factory=tuple_row, binary=True)
+        self._tracker = tracker
+
+    def query(self, statement: str, *parameters: object) -> list[Any]:
+        cursor = self._cursor.execute(statement.replace("?", "%s"), parameters or None)
+        return cursor.fetchall() if cursor.rownumber is not None else []
+
+    def look_up(
+        self, wanted: Mapping[str, object], columns: str, table: str, condition: str
+    ) -> list[Any]:
+        # OFFSET 0 keeps the planner from trading the probes for a scan of the table.
+        return self.query(
+            "SELECT found.* FROM json_each_text(?::json) wanted, "
+            f"LATERAL (SELECT {columns} FROM {table} WHERE {condition} OFFSET 0) found",
+            _json(wanted),
+        )
+
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        with self._connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
+            for row in rows:
+                copy.write_row(row)
+
+    def take(
+        self, table: str, columns: Sequence[str], keys: Sequence[Sequence[str | int]]
+    ) -> list[Any]:
+        if not keys:
+            return []
+        matches = " AND ".join(
+            f"{column} = (wanted ->> {place}){'::bigint' if isinstance(value, int) else ''}"
+            for place, (column, value) in enumerate(zip(columns, keys[0], strict=True))
+        )
+        return self.query(
+            f"DELETE FROM {table} WHERE ctid = ANY (ARRAY("
+            "SELECT found.ctid FROM jsonb_array_elements(?::jsonb) wanted, "
+            f"LATERAL (SELECT ctid FROM {table} WHERE {matches} OFFSET 0) found)) RETURNING *",
+            _json(keys),
+        )
+
+    def has_table(self, table: str) -> bool:
+        where = "schemaname = current_schema() AND tablename = ?"
+        return bool(self.query(f"SELECT 1 FROM pg_tables WHERE {where}", table))
+
+    def append(self, batch: Batch) -> bool:
+        streams, versions, topics, claims, states = (
+            zip(*batch.rows, strict=True) if batch.rows else [()] * 5
+        )
+        snapshots = [tuple(vars(each).values()) for each in batch.snapshots]
+        [(stored,)] = self.query(
+            "SELECT runtab_append(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            "\n".join(streams),
+            "\n".join(map(str, versions)),
+            "\n".join(topics),
+            "\n".join([claim or "" for claim in claims]),
+            b"\n".join(states).decode(),
+            _json(batch.read_versions),
+            "\n".join(batch.free_claims),
+            _json(batch.registered) if batch.registered else None,
+            "\n".join(batch.forgotten),
+            _json(snapshots) if snapshots else None,
+        )
+        return bool(stored)
+
+    def track(self, tracking: Tracking) -> None:
+        self._tracker._insert_tracking(self._connection.cursor(), tracking)
+
+    def tracked(self, follower: str) -> int:
+        return self._tracker._max_tracking_id(follower, self._connection.cursor()) or 0
+
+    def untrack(self, follower: str) -> None:
+        self.query("DELETE FROM runtab_tracking WHERE application_name = ?", follower)
+
+
+class PostgresDatabase(Database):
+    def __init__(self, url: str) -> None:
+        conninfo, self.name, schema = _inspect(url)
+        self._datastore = _Datastore(conninfo, schema)
+        self._events = PostgresApplicationRecorder(self._datastore, events_table_name=EVENTS)
+        self._tracker = PostgresTrackingRecorder(
+            self._datastore, tracking_table_name="runtab_tracking"
+        )
+        self.recorder = self._events
+
+    @contextmanager
+    def _session(self, lock: str | None = None) -> Iterator[Session]:
+        with self._datastore.get_connection() as connection:  # Commits or rolls back on exit.
+            if lock:
+                # The second limit frees the lock when its holder freezes or is cut off.
+                connection.execute(
+                    "BEGIN ISOLATION LEVEL READ COMMITTED;"
+                    f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s';"
+                    "SET LOCAL idle_in_transaction_session_timeout = '30s';"
+                    f"SET LOCAL jit = off; SELECT {lock}"
+                )
+            yield _Session(connection, self._tracker)
+
+    def session(self) -> AbstractContextManager[Session]:
+        return self._session()
+
+    def locked(self) -> AbstractContextManager[Session]:
+        return self._session(_LOG_LOCK)
+
+    def derived(self, *, write: bool = False) -> AbstractContextManager[Session]:
+        return self._session(_DERIVED_LOCK if write else None)
+
+    def create_tables(self, session: Session) -> None:
+        snapshots = PostgresAggregateRecorder(self._datastore, events_table_name=SNAPSHOTS)
+        for recorder in (self._events, snapshots, self._tracker):
+            statements = [each.as_string() for each in recorder.sql_create_statements]
+            # The rest serves the library's own insert, which `runtab_append` replaces.
+            run_all(session, [s for s in statements if s.startswith(("CREATE TAB", "CREATE UNI"))])
+        text = session.text_type
+        append = files(__package__).joinpath("append.sql").read_text(encoding="utf-8")
+        run_all(
+            session,
+            [
+                f"ALTER TABLE {EVENTS} ALTER originator_id TYPE {text}, ADD claim {text}",
+                # Unlike events, these rows are replaced all the time, so they need vacuuming.
+                f"ALTER TABLE {SNAPSHOTS} ALTER originator_id TYPE {text}, {_VACUUM_AS_USUAL}",
+                f"ALTER TABLE runtab_tracking {_VACUUM_AS_USUAL}",
+                append.format(log_lock=_LOG_LOCK, lock_wait_seconds=LOCK_WAIT_SECONDS),
+                "CREATE OR REPLACE FUNCTION runtab_immutable() RETURNS trigger LANGUAGE plpgsql "
+                "AS $$ BEGIN RAISE 'runtab events are immutable'; END $$",
+                f"CREATE TRIGGER runtab_immutable BEFORE UPDATE OR DELETE OR TRUNCATE ON {EVENTS} "
+                "EXECUTE FUNCTION runtab_immutable()",
+            ],
+        )
+
+    def scrub(self) -> None:
+        """Autovacuum reclaims deleted rows."""
+
+    def close(self) -> None:
+        self._datastore.close()
+
+
+_VACUUM_AS_USUAL = "RESET (autovacuum_vacuum_threshold, autovacuum_vacuum_scale_factor)"
+
+
+def _json(value: object) -> str:
+    return encode(value).decode()
+
+
+def _inspect(url: str) -> tuple[str, str, str]:
+    """Connects once without the pool, which would hide the reason for a failure."""
+    try:
+        conninfo = make_conninfo(**{**_DEFAULTS, **conninfo_to_dict(url)})  # type: ignore[arg-type]
+    except psycopg.ProgrammingError:
+        # libpq's own message quotes the URL, password and all.
+        raise UnusableLedger("--db is not a URL that libpq accepts; check its options") from None
+    try:
+        with psycopg.connect(conninfo) as connection:
+            info = connection.info
+            name = f"postgresql://{info.host}:{info.port}/{info.dbname}"
+            [(schema, encoding)] = connection.execute(
+                "SELECT current_schema(), current_setting('server_encoding')"
+            )
+    except psycopg.OperationalError as error:
+        raise LedgerUnavailable(" ".join(str(error).split())) from error
+    if encoding != "UTF8":
+        raise UnusableLedger(f"{name} is encoded as {encoding}; runtab needs a UTF8 database")
+    if schema is None:
+        raise UnusableLedger(f"{name} has no schema on its search_path")
+    return conninfo, name, schema

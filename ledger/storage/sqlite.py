@@ -1,0 +1,253 @@
+"""The log in one SQLite file, with the derived tables in a disposable file beside it."""
+
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from itertools import chain
+from pathlib import Path
+from typing import Any, cast
+
+from eventsourcing.persistence import OperationalError, Tracking
+from eventsourcing.sqlite import (
+    SQLiteAggregateRecorder,
+    SQLiteApplicationRecorder,
+    SQLiteConnection,
+    SQLiteConnectionPool,
+    SQLiteCursor,
+    SQLiteDatastore,
+    SQLiteTrackingRecorder,
+)
+from msgspec.json import encode
+from tenacity import retry, retry_if_exception_message, stop_after_delay, wait_random
+
+from ledger.errors import LedgerUnavailable, UnusableLedger
+from ledger.storage.base import (
+    DIRECTORY,
+    EVENTS,
+    LOCK_WAIT_SECONDS,
+    SNAPSHOTS,
+    Batch,
+    Database,
+    Session,
+    no_ledger,
+    run_all,
+)
+
+_ROWS_PER_STATEMENT = 256
+
+
+class _Pool(SQLiteConnectionPool):
+    """The library's connections keep one prepared statement and leave durability unstated."""
+
+    synchronous = "FULL"
+
+    # SQLite does not wait for its lock while processes race to put a new file in WAL mode.
+    @retry(
+        retry=retry_if_exception_message("database is locked"),
+        stop=stop_after_delay(LOCK_WAIT_SECONDS),
+        wait=wait_random(0.01, 0.05),
+        reraise=True,
+    )
+    def _create_connection(self) -> SQLiteConnection:
+        connection = sqlite3.connect(
+            self.db_name,
+            timeout=LOCK_WAIT_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
+            cached_statements=512,
+        )
+        connection.executescript(
+            f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {self.synchronous};"
+            "PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA cache_size = -16000"
+        )
+        connection.row_factory = sqlite3.Row
+        return SQLiteConnection(connection, max_age=None)
+
+
+class _Datastore(SQLiteDatastore):
+    def __init__(self, path: Path, synchronous: str) -> None:
+        super().__init__(str(path), originator_id_type="text")
+        pool = _Pool(db_name=str(path), pool_size=8, max_overflow=64)
+        pool.synchronous = synchronous
+        self.pool = pool
+        self.tracker = SQLiteTrackingRecorder(self)
+
+    @contextmanager
+    def get_connection(self, *, commit: bool) -> Iterator[SQLiteConnection]:
+        try:
+            with super().get_connection(commit=False) as connection:
+                yield connection
+        except (sqlite3.OperationalError, OperationalError) as error:
+            raise LedgerUnavailable(f"the database cannot be used: {error}") from error
+        except sqlite3.DatabaseError as error:
+            if type(error) is not sqlite3.DatabaseError:
+                raise
+            raise UnusableLedger(f"{self.pool.db_name} cannot be read: {error}") from error
+
+    @contextmanager
+    def session(self, *, locked: bool) -> Iterator[Session]:
+        with self.get_connection(commit=locked) as connection:
+            session = _Session(connection.cursor().sqlite_cursor, self.tracker)
+            if locked:
+                with session.locked():
+                    yield session
+            else:
+                yield session
+
+
+class _Session(Session):
+    failure = sqlite3.OperationalError
+    position_column = "rowid"
+    text_type = "TEXT"
+    clustered = "WITHOUT ROWID"
+    json_field = "(SELECT value FROM json_each({}) WHERE key = ?)"
+
+    def __init__(self, cursor: sqlite3.Cursor, tracker: SQLiteTrackingRecorder) -> None:
+        cursor.row_factory = None
+        self._cursor = cursor
+        self._tracker = tracker
+
+    def query(self, statement: str, *parameters: object) -> list[Any]:
+        return self._cursor.execute(statement, parameters).fetchall()
+
+    def look_up(
+        self, wanted: Mapping[str, object], columns: str, table: str, condition: str
+    ) -> list[Any]:
+        return self.query(
+            f"SELECT {columns} FROM json_each(?) wanted CROSS JOIN {table} WHERE {condition}",
+            encode(wanted).decode(),
+        )
+
+    def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        # Many rows in a statement, as `executemany` gives up the interpreter lock for each one.
+        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+            part = rows[start : start + _ROWS_PER_STATEMENT]
+            values = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
+            self._cursor.execute(f"INSERT INTO {table} VALUES {values}", [*chain(*part)])
+
+    def take(
+        self, table: str, columns: Sequence[str], keys: Sequence[Sequence[str | int]]
+    ) -> list[Any]:
+        matches = " AND ".join(
+            f"{column} = json_extract(wanted.value, '$[{place}]')"
+            for place, column in enumerate(columns)
+        )
+        return self.query(
+            f"DELETE FROM {table} WHERE rowid IN (SELECT {table}.rowid FROM json_each(?) wanted "
+            f"CROSS JOIN {table} WHERE {matches}) RETURNING *",
+            encode(keys).decode(),
+        )
+
+    def has_table(self, table: str) -> bool:
+        return bool(self.query("SELECT 1 FROM sqlite_master WHERE name = ?", table))
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        connection = self._cursor.connection
+        if connection.in_transaction:
+            yield
+            return
+        with connection:
+            self.query("BEGIN IMMEDIATE")
+            yield
+
+    def append(self, batch: Batch) -> bool:
+        if not batch.writes:
+            return self._unchanged(batch)
+        with self.locked():
+            if not self._unchanged(batch):
+                return False
+            try:
+                self._write(batch)
+            except sqlite3.IntegrityError:
+                self.query("ROLLBACK")
+                return False
+        return True
+
+    def _unchanged(self, batch: Batch) -> bool:
+        later = "originator_id = wanted.key AND originator_version = wanted.value + 1"
+        claims = dict.fromkeys(batch.free_claims)
+        return not self.look_up(batch.read_versions, "1", EVENTS, later) and not (
+            claims and self.look_up(claims, "1", EVENTS, "claim = wanted.key")
+        )
+
+    def _write(self, batch: Batch) -> None:
+        for account in batch.forgotten:
+            self.query(f"DELETE FROM {DIRECTORY} WHERE account = ?", account)
+        self.insert(DIRECTORY, list(batch.registered.items()))
+        self.insert(f"{EVENTS} (originator_id,originator_version,topic,claim,state)", batch.rows)
+        if batch.snapshots:
+            self.query(
+                f"DELETE FROM {SNAPSHOTS} WHERE originator_id IN (SELECT value FROM json_each(?))",
+                encode([each.originator_id for each in batch.snapshots]).decode(),
+            )
+            self.insert(SNAPSHOTS, [tuple(vars(each).values()) for each in batch.snapshots])
+
+    def track(self, tracking: Tracking) -> None:
+        self._tracker._insert_tracking(SQLiteCursor(self._cursor), tracking)
+
+    def tracked(self, follower: str) -> int:
+        return self._tracker._max_tracking_id(follower, SQLiteCursor(self._cursor)) or 0
+
+    def untrack(self, follower: str) -> None:
+        self.query("DELETE FROM tracking WHERE application_name = ?", follower)
+
+
+class SQLiteDatabase(Database):
+    def __init__(self, location: str, *, create: bool) -> None:
+        if not location or location == ":memory:":
+            raise UnusableLedger("--db needs the path of a file: every answer is kept on disk")
+        self.name = location
+        path = Path(location).expanduser().resolve()
+        if not create and not path.exists():
+            raise no_ledger(location)
+        self._derived_path = path.with_name(f"{path.name}-derived")
+        self._log = _Datastore(_private_file(path), "FULL")
+        # A power cut may lose its last commits, which are then folded again from the log.
+        self._derived = _Datastore(self._derived_path, "NORMAL")
+        self.recorder = SQLiteApplicationRecorder(self._log, EVENTS)
+
+    def prepare(self, *, create: bool) -> None:
+        super().prepare(create=create)
+        _private_file(self._derived_path)
+        with self.derived() as session:
+            run_all(session, self._derived.tracker.create_table_statements)
+
+    def session(self) -> AbstractContextManager[Session]:
+        return self._log.session(locked=False)
+
+    def locked(self) -> AbstractContextManager[Session]:
+        return self._log.session(locked=True)
+
+    def derived(self, *, write: bool = False) -> AbstractContextManager[Session]:
+        return self._derived.session(locked=write)
+
+    def create_tables(self, session: Session) -> None:
+        run_all(session, cast(SQLiteApplicationRecorder, self.recorder).create_table_statements)
+        run_all(session, SQLiteAggregateRecorder(self._log, SNAPSHOTS).create_table_statements)
+        session.query(f"ALTER TABLE {EVENTS} ADD COLUMN claim TEXT")
+        for change in ("UPDATE", "DELETE"):
+            session.query(
+                f"CREATE TRIGGER runtab_no_{change.lower()} BEFORE {change} ON {EVENTS} "
+                "BEGIN SELECT RAISE(ABORT, 'runtab events are immutable'); END"
+            )
+
+    def scrub(self) -> None:
+        with self.session() as session:
+            session.query("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def close(self) -> None:
+        self._log.close()
+        self._derived.close()
+
+
+def _private_file(path: Path) -> Path:
+    """User ids may be emails, so a new file is its owner's alone."""
+    try:
+        # Never opens a file that exists: closing it would drop this process's SQLite locks.
+        path.touch(mode=0o600, exist_ok=False)
+    except FileExistsError:
+        pass
+    except OSError as error:
+        raise UnusableLedger(f"cannot create {path}: {error.strerror}") from error
+    return path
