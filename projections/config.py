@@ -1,0 +1,64 @@
+"""The operator's plans, prices and keys, folded from their stream."""
+
+from typing import NamedTuple, cast
+
+from ledger.events.base import Event
+from ledger.events.config import (
+    CatalogueAdopted,
+    DefaultPlanSet,
+    KeyCreated,
+    KeyRevoked,
+    PlanDefined,
+    Price,
+    PriceSet,
+)
+from ledger.instants import NEVER, Instant
+from ledger.state import State
+from ledger.transaction import Transaction
+from projections.plans import Plan
+
+CONFIG = "config"
+
+
+class PlanVersion(NamedTuple):
+    id: str
+    version: int
+    defined_at: Instant
+    plan: Plan
+
+
+class Config(State):
+    snapshot_due: int = NEVER  # It is small, and read once by each process.
+
+    plans: dict[str, list[PlanVersion]] = {}
+    default_plan: str | None = None
+    prices: dict[tuple[str | None, str], Price] = {}  # By provider and model.
+    catalogue: CatalogueAdopted | None = None
+    keys: dict[str, KeyCreated] = {}  # By id, revoked ones too.
+    live_keys: dict[str, KeyCreated] = {}  # By digest.
+
+    def apply(self, event: Event) -> None:
+        match event:
+            case PlanDefined():
+                plan = Plan.model_validate_json(bytes(event.definition))
+                version = PlanVersion(event.plan, event.version, event.at, plan)
+                self.plans.setdefault(event.plan, []).append(version)
+            case DefaultPlanSet():
+                self.default_plan = event.plan
+            case PriceSet(price=None):
+                self.prices.pop((event.provider, event.model), None)
+            case PriceSet(price=Price() as price):
+                self.prices[event.provider, event.model] = price
+            case CatalogueAdopted():
+                self.catalogue = event
+            case KeyCreated():
+                self.keys[event.key_id] = self.live_keys[event.digest] = event
+            case KeyRevoked():
+                del self.live_keys[self.keys[event.key_id].digest]
+
+    def latest(self, plan: str | None) -> PlanVersion | None:
+        return None if plan is None else self.plans[plan][-1]
+
+
+def config_of(tx: Transaction) -> Config:
+    return cast(Config, tx.state(CONFIG))

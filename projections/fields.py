@@ -1,0 +1,111 @@
+"""The kinds of value that runtab takes in, and how it says that one is wrong."""
+
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from functools import cache
+from typing import Annotated, Any
+from zoneinfo import available_timezones
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    ConfigDict,
+    Field,
+    PlainValidator,
+    StringConstraints,
+    WithJsonSchema,
+)
+from pydantic.alias_generators import to_camel
+
+from ledger.errors import InvalidRequest
+from ledger.instants import Instant, from_datetime
+from router.money import MAX_AMOUNT
+
+MAX_TAGS = 20
+MAX_PROBLEMS_NAMED = 20
+
+_PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
+_SLUG = r"^[A-Za-z0-9][A-Za-z0-9._:-]*$"
+_LATEST = from_datetime(datetime(2200, 1, 1, tzinfo=UTC))
+
+
+def _json_name(field: str) -> str:
+    return to_camel(field).replace("1H", "1h")
+
+
+class Model(BaseModel):
+    """An unknown field is refused, so that a typo cannot lift a limit."""
+
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        alias_generator=_json_name,
+        serialize_by_alias=True,
+        use_attribute_docstrings=True,
+    )
+
+
+def parse_time(text: object) -> Instant:
+    try:
+        moment = datetime.fromisoformat(text.upper())  # type: ignore[attr-defined]
+    except (AttributeError, ValueError):
+        raise ValueError("should be an RFC 3339 time, such as 2027-01-31T09:30:00Z") from None
+    if moment.tzinfo is None:
+        raise ValueError("needs an offset, such as Z or +02:00")
+    if not 0 <= (instant := from_datetime(moment)) < _LATEST:
+        raise ValueError("should lie between 1970 and 2200")
+    return instant
+
+
+@cache
+def _zones() -> dict[str, str]:
+    # "localtime" is whatever the machine is set to, so nodes could disagree on it.
+    return {name.lower(): name for name in available_timezones() - {"localtime"}}
+
+
+def parse_zone(name: str) -> str:
+    if known := _zones().get(name.lower()):
+        return known
+    raise ValueError("is not a known time zone; use an IANA name, such as Europe/Berlin")
+
+
+Count = Annotated[int, Field(strict=True, ge=0, le=MAX_AMOUNT)]
+Flag = Annotated[bool, Field(strict=True)]
+Text = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_PRINTABLE)]
+Slug = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=_SLUG)]
+Tags = Annotated[dict[Text, Text], Field(max_length=MAX_TAGS)]
+Zone = Annotated[Text, AfterValidator(parse_zone)]
+Time = Annotated[
+    Instant, PlainValidator(parse_time), WithJsonSchema({"type": "string", "format": "date-time"})
+]
+
+_PLAIN_WORDS = {
+    "extra_forbidden": "is not a known field",
+    "missing": "is required",
+    "int_type": "should be a whole number, with no quotes or decimals",
+    "model_type": "should be an object",
+    "model_attributes_type": "should be an object",
+    "tuple_type": "should be a list",
+    _PRINTABLE: "should be printable text, with no control characters",
+    _SLUG: "should be letters, digits and . _ : - only",
+}
+
+
+def invalid(errors: Iterable[Mapping[str, Any]], prefix: str = "") -> InvalidRequest:
+    """Turns pydantic's errors into one that names every field. It never repeats a value."""
+    problems = [{"field": _place(error["loc"]), "message": _explain(error)} for error in errors]
+    named = problems[:MAX_PROBLEMS_NAMED]
+    message = "; ".join(f"{each['field']}: {each['message']}" for each in named)
+    more = f"; and {len(problems) - len(named)} more" if len(problems) > len(named) else ""
+    return InvalidRequest(prefix + message + more, problems=named)
+
+
+def _place(location: Iterable[str | int]) -> str:
+    steps = (f"[{step}]" if isinstance(step, int) else f".{step[:60]}" for step in location)
+    return "".join(steps).removeprefix(".") or "body"
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    kind = error.get("ctx", {}).get("pattern") or error["type"]
+    message: str = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    return _PLAIN_WORDS.get(kind, message)

@@ -1,0 +1,1 @@
+"""Tables that follow the log, for questions that cut across accounts."""

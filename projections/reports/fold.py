@@ -1,0 +1,125 @@
+"""Folds a page of events into the derived tables."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec.json import encode
+from msgspec.structs import astuple
+
+from ledger.events.base import Recorded
+from ledger.events.runs import (
+    Run,
+    RunAdmitted,
+    RunDecided,
+    RunFinished,
+    TurnRecorded,
+    UsageAmended,
+    UsageRecorded,
+    UsageReported,
+)
+from ledger.instants import SECOND
+from ledger.storage.base import Session
+from ledger.usage import Usage
+from projections.reports.tables import (
+    DIMENSION_VALUES,
+    DIMENSIONS,
+    MEASURE_VALUES,
+    RUNS,
+    SLOT,
+    TOTALS,
+    Part,
+)
+
+_OUTSIZE = 2**32
+
+_Row = tuple[Any, ...]
+_Key = tuple[str, int, int, int]  # Account, run, version, call.
+
+
+def fold(session: Session, events: Sequence[Recorded]) -> None:
+    """Takes out the rows that change, and puts them back. The totals follow from the rows."""
+    taken = _take(session, events)
+    parts: dict[_Key, Part] = {row[2:6]: Part(*row) for row in taken}
+    for account, version, event in events:
+        if isinstance(event, RunDecided):
+            part = _new_part(parts, account, event.run, 0, 0)
+            part.tier = part.cost_class = event.run.tier
+            if isinstance(event, RunAdmitted):
+                part.status, part.runs = "open", 1
+                part.expires_at = event.at + event.ask.hold_seconds * SECOND
+            else:
+                part.status = "refused"
+        elif isinstance(event, UsageReported):
+            _report(parts, account, version, event)
+        elif isinstance(event, UsageAmended):
+            _set_usage(parts, account, event.run, 0 if event.first else event.version, event.after)
+    rows = [astuple(part) for part in parts.values()]
+    session.insert(RUNS, rows)
+    _update_totals(session, rows, taken)
+
+
+def _report(parts: dict[_Key, Part], account: str, version: int, event: UsageReported) -> None:
+    if isinstance(event, UsageRecorded):
+        part = _new_part(parts, account, event.run, 0, 0)
+        part.tier, part.status, part.runs = event.run.tier, "recorded", 1
+    else:
+        part = parts[account, event.run.number, 0, 0]
+        if isinstance(event, RunFinished):
+            part.status = event.outcome
+        elif isinstance(event, TurnRecorded) and event.expires_at:
+            part.expires_at = event.expires_at
+    if event.usage:
+        part.reported = 1
+        _set_usage(parts, account, event.run, 0 if event.first else version, event.usage)
+
+
+def _new_part(parts: dict[_Key, Part], account: str, run: Run, version: int, call: int) -> Part:
+    part = Part(run.member or account, run.started_at, account, run.number, version, call)
+    part.plan = run.plan or ""
+    if run.tags:
+        part.tags = encode(run.tags).decode()
+    parts[account, run.number, version, call] = part
+    return part
+
+
+def _set_usage(parts: dict[_Key, Part], account: str, run: Run, version: int, usage: Usage) -> None:
+    for call, used in enumerate(usage.calls):
+        key = (account, run.number, version, call)
+        part = parts.get(key) or _new_part(parts, account, run, version, call)
+        part.response_id = used.response_id
+        part.cost_class, part.kind = used.cost_class, used.kind or ""
+        part.provider, part.model = used.provider or "", used.model
+        part.cost_micros, part.unpriced = used.cost_micros or 0, int(used.cost_micros is None)
+        part.input_tokens, part.output_tokens = used.input_tokens, used.output_tokens
+        part.cache_read_tokens = used.cache_read_tokens
+        part.cache_write_tokens = used.cache_write_tokens
+        part.web_searches = used.web_searches
+        if part.cost_micros + used.tokens + used.web_searches > _OUTSIZE:
+            part.apart = repr(key)
+
+
+def _take(session: Session, events: Sequence[Recorded]) -> list[_Row]:
+    begun, wanted = set(), set()
+    for account, version, event in events:
+        if isinstance(event, (UsageReported, UsageAmended, RunDecided)):
+            run = event.run
+            if run.number == version:
+                begun.add((account, version))
+            elif (account, run.number) not in begun:
+                part = event.version if isinstance(event, UsageAmended) and not event.first else 0
+                wanted.add((run.member or account, run.started_at, account, run.number, part))
+    return session.take(RUNS, ("member", "at", "account", "run", "version"), list(wanted))
+
+
+def _update_totals(session: Session, added: list[_Row], removed: list[_Row]) -> None:
+    changes: dict[_Row, list[Sequence[int]]] = defaultdict(list)
+    for row in added:
+        changes[row[1] // SLOT * SLOT, *row[DIMENSION_VALUES]].append(row[MEASURE_VALUES])
+    for row in removed:
+        reversal = [-measure for measure in row[MEASURE_VALUES]]
+        changes[row[1] // SLOT * SLOT, *row[DIMENSION_VALUES]].append(reversal)
+    for row in session.take(TOTALS, ("at", *DIMENSIONS), list(changes)):
+        changes[row[: MEASURE_VALUES.start]].append(row[MEASURE_VALUES])
+    totals = [(*key, *map(sum, zip(*rows, strict=True))) for key, rows in changes.items()]
+    session.insert(TOTALS, [row for row in totals if any(row[MEASURE_VALUES])])

@@ -1,0 +1,80 @@
+"""Keeps the derived tables up with the log. Any process may do so, at any time."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from threading import Lock
+
+from eventsourcing.persistence import Tracking
+
+from ledger.chain import decode, hash_of
+from ledger.events.base import Recorded
+from ledger.storage.base import Database, Session
+from projections.reports import tables
+from projections.reports.fold import fold
+from projections.reports.tables import ANCHOR, FOLLOWER
+
+PAGE = 2000
+
+Progress = Callable[[int, int], None]  # How much is done, out of how much.
+
+
+def unwatched(done: int, total: int) -> None:
+    """Progress that nobody is shown."""
+
+
+class Follower:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._turn = Lock()
+        self._checked = False
+
+    @contextmanager
+    def current(self) -> Iterator[Session]:
+        """The tables, with every write in them that was acknowledged before this call."""
+        self.catch_up()
+        with self._database.derived() as session:
+            yield session
+
+    def catch_up(self, on_progress: Progress = unwatched) -> int:
+        head = self._database.recorder.max_notification_id() or 0
+        if not self._checked:
+            self._check_tables()
+        with self._database.derived() as session:
+            position = session.tracked(FOLLOWER)
+        while position < head:
+            position = self._fold_page(head)
+            on_progress(min(position, head), head)
+        return head
+
+    def reset(self) -> None:
+        with self._turn, self._database.derived(write=True) as session:
+            tables.recreate(session)
+
+    def _fold_page(self, head: int) -> int:
+        with self._turn, self._database.derived(write=True) as session:
+            position = session.tracked(FOLLOWER)
+            if position >= head:
+                return position
+            page = self._database.recorder.select_notifications(position + 1, PAGE)
+            fold(
+                session,
+                [
+                    Recorded(str(e.originator_id), e.originator_version, decode(e.topic, e.state))
+                    for e in page
+                ],
+            )
+            session.track(Tracking(FOLLOWER, page[-1].id))
+            session.query(f"UPDATE {ANCHOR} SET hash = ?", hash_of(page[-1].state).decode())
+            return page[-1].id
+
+    def _check_tables(self) -> None:
+        """Starts over if the tables have another shape, or follow a log that has been replaced."""
+        with self._turn, self._database.derived(write=True) as session:
+            position = session.tracked(FOLLOWER)
+            last = self._database.recorder.select_notifications(position, 1, stop=position)
+            expected = (FOLLOWER, hash_of(last[0].state).decode() if last else "")
+            if not session.has_table(ANCHOR) or session.query(f"SELECT * FROM {ANCHOR}") != [
+                expected
+            ]:
+                tables.recreate(session)
+        self._checked = True

@@ -1,0 +1,59 @@
+"""Finds runs, newest first."""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from ledger.instants import Instant
+from ledger.storage.base import Session
+from projections.reports.tables import RUNS, UNREPORTED
+from projections.runs import Status
+from projections.windows import LIFETIME, Window
+
+Filter = Literal[Status, "unreported", "unpriced"]
+
+
+class Place(NamedTuple):
+    at: Instant
+    account: str
+    run: int
+
+
+@dataclass(frozen=True)
+class RunQuery:
+    limit: int
+    window: Window = LIFETIME
+    member: str | None = None
+    status: Filter | None = None
+    tier: str | None = None
+    before: Place | None = None
+
+
+def find_runs(session: Session, query: RunQuery, now: Instant) -> list[Place]:
+    conditions: list[tuple[object, ...]] = [("at >= ? AND at < ?", *query.window)]
+    if query.status == "unpriced":
+        conditions.append(("unpriced > 0",))
+    else:
+        conditions.append(("version = 0 AND call = 0",))
+        if query.status == "unreported":
+            conditions.append((f"{UNREPORTED} AND (status <> 'open' OR expires_at <= ?)", now))
+        elif query.status in ("open", "expired"):
+            comparison = ">" if query.status == "open" else "<="
+            conditions.append((f"status = 'open' AND expires_at {comparison} ?", now))
+        elif query.status:
+            conditions.append(("status = ?", query.status))
+    if query.member:
+        conditions.append(("member = ?", query.member))
+    if query.tier:
+        conditions.append(("coalesce(tier, class) = ?", query.tier))
+    if query.before:
+        conditions.append(
+            ("at <= ? AND (at, account, run) < (?, ?, ?)", query.before.at, *query.before)
+        )
+    found = session.query(
+        f"SELECT DISTINCT at, account, run FROM {RUNS} "
+        f"WHERE {' AND '.join(str(condition[0]) for condition in conditions)} "
+        "ORDER BY at DESC, account DESC, run DESC LIMIT ?",
+        *(value for condition in conditions for value in condition[1:]),
+        query.limit,
+    )
+    return [Place(*row) for row in found]

@@ -1,0 +1,113 @@
+"""One run, folded from its events."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from ledger.errors import NotFound
+from ledger.events.base import Event, Recorded
+from ledger.events.runs import (
+    NO_HOLD,
+    Hold,
+    Outcome,
+    Run,
+    RunAdmitted,
+    RunFinished,
+    RunRefused,
+    TurnRecorded,
+    UsageAmended,
+    UsageRecorded,
+    UsageReported,
+)
+from ledger.instants import SECOND, Instant
+from ledger.usage import Usage
+from router.money import Micros
+
+Status = Literal["open", "expired", Outcome, "refused", "recorded"]
+
+_RUN_ID = re.compile(r"run_([0-9a-f]{16})_([1-9][0-9]{0,14})")
+
+
+def run_id(account: str, number: int) -> str:
+    """The address of the run's first event, so no index is needed to find it."""
+    return f"run_{account}_{number}"
+
+
+def run_address(run: str) -> tuple[str, int]:
+    if match := _RUN_ID.fullmatch(run):
+        return match[1], int(match[2])
+    raise no_such_run()
+
+
+def no_such_run() -> NotFound:
+    return NotFound("there is no run with that id")
+
+
+def claim_prefix(number: int) -> str:
+    """After its account's id, this starts the claim of every later event of a run."""
+    return f".{number}/"
+
+
+class RunState(Struct, omit_defaults=True, gc=False):
+    run: Run
+    status: Status
+    expires_at: Instant = 0
+    hold_seconds: int = 0
+    first_hold: Hold = NO_HOLD
+    hold: Hold = NO_HOLD
+    runtime: str | None = None
+    max_cost_micros: Micros | None = None
+    usages: dict[int, Usage] = {}  # By the version that reported them.
+    spent_micros: Micros = 0
+    pinned_micros: Micros = 0
+
+    @staticmethod
+    def begin(event: Event) -> "RunState | None":
+        if isinstance(event, RunAdmitted):
+            seconds = event.ask.hold_seconds
+            return RunState(
+                event.run,
+                "open",
+                event.at + seconds * SECOND,
+                seconds,
+                event.hold,
+                event.hold,
+                event.decision[0].runtime,
+                event.max_cost_micros,
+            )
+        if isinstance(event, RunRefused):
+            return RunState(event.run, "refused")
+        if isinstance(event, UsageRecorded):
+            state = RunState(event.run, "recorded")
+            state.apply(event.run.number, event)
+            return state
+        return None
+
+    def apply(self, version: int, event: Event) -> None:
+        if isinstance(event, UsageReported):
+            if event.usage:
+                self.usages[version] = event.usage
+                self.spent_micros += event.usage.total_micros
+                self.pinned_micros += event.pinned_micros
+            if isinstance(event, RunFinished):
+                self.status, self.hold = event.outcome, NO_HOLD
+            elif isinstance(event, TurnRecorded) and event.expires_at:
+                self.hold, self.expires_at = event.hold, event.expires_at
+        elif isinstance(event, UsageAmended):
+            self.usages[event.version] = event.after
+            self.spent_micros += event.after.total_micros - event.before.total_micros
+            self.pinned_micros -= event.released_micros
+
+    def status_at(self, now: Instant) -> Status:
+        return "expired" if self.status == "open" and self.expires_at <= now else self.status
+
+
+def fold_run(events: Sequence[Recorded]) -> RunState:
+    state = RunState.begin(events[0].event) if events else None
+    if state is None:
+        raise no_such_run()
+    for _, version, event in events[1:]:
+        state.apply(version, event)
+    return state

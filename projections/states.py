@@ -1,0 +1,14 @@
+"""Which fold reads which stream."""
+
+from ledger.state import State
+from projections.account import Account
+from projections.config import CONFIG, Config
+
+ANSWERS = "answers"  # Idempotency keys of requests that have no user.
+CATALOGUES = "catalogues"
+
+_SHARED: dict[str, type[State]] = {CONFIG: Config, ANSWERS: State, CATALOGUES: State}
+
+
+def state_type(stream: str) -> type[State]:
+    return _SHARED.get(stream, Account)
