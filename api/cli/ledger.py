@@ -1,0 +1,94 @@
+"""Commands on the ledger as a whole."""
+
+from __future__ import annotations
+
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from api.cli.support import FINDING, Callback, Checked, on_ledger
+
+if TYPE_CHECKING:
+    from billing.service import Service
+    from billing.tables import Conventions
+
+READABLE_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def convention_options(callback: Callback) -> Callback:
+    for option in (
+        click.option("--encoding", default="utf-8-sig", help="Of the file [UTF-8]."),
+        click.option("--time-zone", type=Checked("Zone"), help="Of a table's bare times."),
+        click.option("--decimal-mark", type=click.Choice([".", ","]), help="Settles 1.234."),
+        click.option(
+            "--date-order", type=click.Choice(["dmy", "mdy", "ymd"]), help="Settles 03/04/2026."
+        ),
+    ):
+        callback = option(callback)
+    return callback
+
+
+def conventions(time_zone: str | None, **options: Any) -> Conventions:
+    from zoneinfo import ZoneInfo
+
+    from billing.tables import Conventions
+
+    return Conventions(time_zone=ZoneInfo(time_zone) if time_zone else None, **options)
+
+
+@click.command("import")
+@click.argument("file", type=READABLE_FILE)
+@convention_options
+@on_ledger(create=True)
+def import_(service: Service, file: Path, **options: Any) -> None:
+    """Record the usage in FILE: JSON Lines, CSV or .xlsx.
+
+    A table needs the columns id, user, occurredAt, model and costClass, and takes the other
+    fields of usage and tag.NAME. The whole file is checked before anything is recorded, and
+    importing it again changes nothing.
+    """
+    from api.cli.output import count, progress_bars, show
+    from billing.importing import import_file
+
+    with progress_bars() as stages:
+        answer = import_file(service, file, conventions(**options), stages)
+    recorded, duplicates = answer["recorded"], answer["duplicates"]
+    show(answer, f"Imported {count(recorded, 'record')}; skipped {count(duplicates, 'duplicate')}.")
+
+
+@click.command()
+@on_ledger()
+def verify(service: Service) -> None:
+    """Check that no event was altered or removed."""
+    from api.cli.output import count, progress_bars, show, visible
+    from ledger import verify as chain
+
+    with progress_bars() as stages, service.database.session() as session:
+        audit = chain.verify(session, stages("Verifying"))
+    problems = audit.problems
+    verdict = "The log is damaged:" if problems else "The log is intact."
+    show(
+        {"ok": not problems, "events": audit.events, "digest": audit.digest, "problems": problems},
+        f"Checked {count(audit.events, 'event')}. {verdict}",
+        *(f"  {visible(problem.message)}" for problem in problems),
+        "" if problems else f"Digest: {audit.digest}",
+    )
+    if problems:
+        sys.exit(FINDING)
+
+
+@click.command()
+@on_ledger()
+def rebuild(service: Service) -> None:
+    """Drop every projection and fold the log again."""
+    from api.cli.output import count, progress_bars, show
+    from billing import maintenance
+
+    with progress_bars() as stages:
+        answer = maintenance.rebuild(service, stages)
+    show(answer, f"Folded {count(answer['events'], 'event')}.")
+
+
+COMMANDS = (import_, verify, rebuild)

@@ -1,0 +1,98 @@
+"""Starts the server."""
+
+import os
+import socket
+
+import click
+
+from api.cli.support import db_option, reporting_errors
+from ledger.errors import InvalidRequest
+
+_SAFE_KEY_LENGTH = 16
+
+
+@click.command()
+@db_option
+@click.option("--host", default="127.0.0.1", show_default=True, help="The address to listen on.")
+@click.option("--port", type=click.IntRange(0, 65535), default=8402, show_default=True)
+@click.option(
+    "--workers", type=click.IntRange(1, 64), default=1, show_default=True, help="Processes to run."
+)
+def serve(db: str, host: str, port: int, workers: int) -> None:
+    """Serve the HTTP API.
+
+    RUNTAB_API_KEY is an admin key. Without it, the first start makes one and prints it once.
+    """
+    import uvicorn
+    from uvicorn.supervisors import Multiprocess
+
+    with reporting_errors():
+        # The port is taken first: a start that fails must not use up the key that is shown once.
+        listener = _listen(host, port)
+        name = _prepare(db, listener)
+    address, port = listener.getsockname()[:2]
+    shown = f"[{address}]" if ":" in address else address
+    click.echo(f"runtab is serving {name} at http://{shown}:{port}")
+
+    os.environ["RUNTAB_DB"] = db
+    config = uvicorn.Config(
+        "api.http.app:from_environment",
+        factory=True,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        log_level="warning",
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        timeout_keep_alive=75,  # Longer than clients and proxies keep an idle connection.
+        timeout_graceful_shutdown=20,
+    )
+    server = uvicorn.Server(config)
+    if workers > 1:
+        Multiprocess(config, sockets=[listener]).run()
+    else:
+        server.run([listener])
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "unknown host"
+        raise InvalidRequest(f"cannot listen on {host}:{port}: {cause}") from error
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _prepare(db: str, listener: socket.socket) -> str:
+    from ipaddress import ip_address
+
+    from billing.keys import create_first_key, new_secret
+    from billing.service import open_service
+
+    key = os.environ.get("RUNTAB_API_KEY")
+    is_local = ip_address(listener.getsockname()[0]).is_loopback
+    if key and len(key) < _SAFE_KEY_LENGTH and not is_local:
+        raise InvalidRequest(
+            f"RUNTAB_API_KEY needs at least {_SAFE_KEY_LENGTH} characters to serve beyond loopback"
+        )
+    with open_service(db) as service:
+        secret = new_secret()
+        if not key and service.run(lambda tx: create_first_key(tx, secret)):
+            click.echo(f"Your admin key, shown only this once:\n\n    {secret}\n")
+        return service.database.name
+
+
+@click.command()
+def openapi() -> None:
+    """Print the OpenAPI document."""
+    import json
+
+    from api.http.app import describe_api
+
+    click.echo(json.dumps(describe_api().openapi(), indent=2))
+
+
+COMMANDS = (serve, openapi)

@@ -1,0 +1,131 @@
+"""What every command shares: `--db`, `--json`, and how it ends when it fails."""
+
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from ledger.errors import RuntabError
+
+if TYPE_CHECKING:
+    from pydantic import BaseModel
+
+Parsed = TypeVar("Parsed", bound="BaseModel")
+Callback = Callable[..., Any]
+
+FINDING = 1
+UNUSABLE = 2
+
+
+def _remember_json(context: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        context.meta["json"] = True
+
+
+json_option = click.option(
+    "--json", is_flag=True, expose_value=False, callback=_remember_json, help="Print JSON."
+)
+db_option = click.option(
+    "--db",
+    envvar="RUNTAB_DB",
+    default="runtab.db",
+    show_default=True,
+    show_envvar=True,
+    metavar="DB",
+    help="A SQLite path or a postgresql:// URL.",
+)
+
+
+def wants_json() -> bool:
+    return bool(click.get_current_context().meta.get("json"))
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    try:
+        yield
+    except RuntabError as error:
+        from api.cli.output import print_json, visible
+
+        if wants_json():
+            print_json({"error": {"code": error.code, "message": error.message, **error.details}})
+        click.echo(f"Error: {visible(error.message)}", err=True)
+        sys.exit(UNUSABLE)
+
+
+def on_ledger(*, create: bool = False) -> Callable[[Callback], Callback]:
+    """Hands the command an open service. A mistyped --db makes a ledger only if `create`."""
+
+    def decorate(callback: Callback) -> Callback:
+        @db_option
+        @json_option
+        @wraps(callback)
+        def command(db: str, **options: object) -> None:
+            from billing.service import open_service
+
+            with reporting_errors(), open_service(db, create=create) as service:
+                callback(service, **options)
+
+        return command
+
+    return decorate
+
+
+def parse(model: type[Parsed], **fields: object) -> Parsed:
+    """Checks options with the model that checks the same request over HTTP."""
+    from pydantic import ValidationError
+
+    from projections.fields import invalid
+
+    try:
+        return model.model_validate({k: v for k, v in fields.items() if v not in (None, ())})
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+
+
+class Checked(click.ParamType):  # type: ignore[type-arg]
+    """A value of one of the kinds in `projections.fields`."""
+
+    def __init__(self, kind: str) -> None:
+        self.name = kind
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: Any) -> object:
+        from pydantic import TypeAdapter, ValidationError
+
+        from projections import fields
+
+        try:
+            return TypeAdapter(getattr(fields, self.name)).validate_python(value)
+        except ValidationError as error:
+            self.fail(fields.invalid(error.errors()).message.partition(": ")[2], param, ctx)
+
+
+class Dollars(click.ParamType):  # type: ignore[type-arg]
+    """An amount such as 2.50, in micros."""
+
+    name = "dollars"
+
+    def convert(self, value: object, param: click.Parameter | None, ctx: Any) -> int:
+        import re
+        from decimal import Decimal
+
+        if not (match := re.fullmatch(r"\$?([0-9]{1,9}(\.[0-9]{1,6})?|\.[0-9]{1,6})", str(value))):
+            self.fail("should be an amount such as 2.50, with up to six decimals", param, ctx)
+        return int(Decimal(match[1]).scaleb(6))
+
+
+TEXT = Checked("Text")
+
+
+def span_options(callback: Callback) -> Callback:
+    for option in (
+        click.option("--time-zone", "timeZone", metavar="ZONE", help="Where days start [UTC]."),
+        click.option("--to", metavar="TIME", help="A date or an RFC 3339 time, exclusive."),
+        click.option("--from", metavar="TIME", help="A date or an RFC 3339 time, inclusive."),
+        click.option("--user", help="Only this user."),
+    ):
+        callback = option(callback)
+    return callback

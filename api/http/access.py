@@ -1,0 +1,47 @@
+"""Who is calling, and whether they may."""
+
+from collections.abc import Awaitable
+from functools import partial
+from typing import TypeVar
+
+from billing.keys import Scopes, digest_of, require, scope_of
+from ledger.committer import Committer
+from ledger.errors import Unauthorized
+from ledger.events.config import Scope
+from ledger.transaction import Command, Transaction
+
+Answer = TypeVar("Answer")
+
+_MAX_KNOWN_HEADERS = 1024
+
+
+class Access:
+    def __init__(self, committer: Committer, admin_key: str | None) -> None:
+        self._committer = committer
+        self._admin_digest = admin_key and digest_of(admin_key.encode())
+        # Headers that have passed before. Each use is checked again, in the group that it joins.
+        self.known: dict[bytes | None, str] = {}
+
+    async def scope(self, authorization: bytes | None) -> Scope:
+        scheme, _, key = (authorization or b"").partition(b" ")
+        if scheme.lower() != b"bearer" or not key.strip():
+            raise Unauthorized("send an API key as `Authorization: Bearer KEY`")
+        digest = digest_of(key.strip())
+        scope: Scope = "admin"
+        if digest != self._admin_digest:
+            scope = await self._committer.submit(Command(partial(scope_of, digest=digest)))
+        if len(self.known) >= _MAX_KNOWN_HEADERS:
+            self.known.clear()
+        self.known[authorization] = digest
+        return scope
+
+    def submit(self, command: Command[Answer], digest: str, allowed: Scopes) -> Awaitable[Answer]:
+        """The key is checked in the same transaction, so a revocation holds at once."""
+        if digest == self._admin_digest:
+            return self._committer.submit(command)
+
+        def decide(tx: Transaction) -> Answer:
+            require(scope_of(tx, digest), allowed)
+            return command.decide(tx)
+
+        return self._committer.submit(Command(decide, *command[1:]))

@@ -1,0 +1,107 @@
+"""Puts the server together."""
+
+import asyncio
+import gc
+import os
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from msgspec.json import encode
+from starlette.exceptions import HTTPException
+from typing_extensions import TypedDict
+
+from api.http import plan_routes, report_routes, run_routes, user_routes
+from api.http.access import Access
+from api.http.errors import error_answer
+from api.http.gate import Gate
+from api.http.routing import example
+from billing.jobs import Jobs
+from billing.service import Service, open_service
+from ledger.committer import Committer
+from ledger.errors import NotFound, RuntabError
+from projections.fields import invalid
+
+_DESCRIPTION = """\
+A metering and billing ledger for AI runs. Ask before each run, report its usage afterwards.
+
+Money is integer micros (1,000,000 is one dollar), times are RFC 3339 with an offset, and an
+unknown field is refused. `x-scopes` lists the key scopes that may call each route.
+"""
+
+
+class Health(TypedDict):
+    ok: bool
+
+
+class MethodNotAllowed(RuntabError):
+    code = "method_not_allowed"
+
+
+async def _on_error(request: Request, error: Exception) -> Response:
+    inherited = {}
+    if isinstance(error, RequestValidationError):
+        error = invalid({**each, "loc": each["loc"][1:]} for each in error.errors())
+    elif isinstance(error, HTTPException):
+        inherited = dict(error.headers or {})
+        kind = MethodNotAllowed if error.status_code == 405 else NotFound
+        error = kind(f"there is no route {request.method} {request.scope['path'][:200]}")
+    status, body, headers = error_answer(error)
+    response = Response(encode(body), status, inherited, "application/json")
+    response.raw_headers += headers
+    return response
+
+
+def describe_api() -> FastAPI:
+    api = FastAPI(
+        title="runtab",
+        version=version("runtab"),
+        description=_DESCRIPTION,
+        docs_url=None,  # The stock pages load their code from other hosts.
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    for module in (run_routes, user_routes, plan_routes, report_routes):
+        api.include_router(module.router)
+    for kind in (RuntabError, RequestValidationError, HTTPException, Exception):
+        api.add_exception_handler(kind, _on_error)
+
+    @api.get("/healthz", tags=["Operations"], responses={200: example({"ok": True})})
+    async def health() -> Health:
+        """Says that the process is up. It needs no key."""
+        return {"ok": True}
+
+    return api
+
+
+def create_app(
+    opened: Callable[[], AbstractContextManager[Service]], admin_key: str | None
+) -> Gate:
+    api = describe_api()
+    gate = Gate(api, run_routes.LEAN_ROUTES)
+
+    @asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        with opened() as service:
+            service.run(service.pricer.catalogue)  # Loaded now, so that no request waits for it.
+            service.runner = committer = Committer(service.writer)
+            api.state.service = gate.service = service
+            gate.access = Access(committer, admin_key)
+            jobs = Jobs(service)
+            yield
+            await asyncio.to_thread(jobs.stop)
+            await committer.close()
+
+    api.router.lifespan_context = lifespan
+    return gate
+
+
+def from_environment() -> Gate:
+    """The application of one worker process."""
+    gc.set_threshold(50_000)  # Requests leave next to no cycles, and the cache is large to scan.
+    return create_app(
+        lambda: open_service(os.environ["RUNTAB_DB"]), os.environ.get("RUNTAB_API_KEY")
+    )

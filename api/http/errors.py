@@ -1,0 +1,63 @@
+"""Errors as HTTP answers."""
+
+import logging
+from typing import Any, NotRequired
+
+from typing_extensions import TypedDict
+
+from ledger.errors import LedgerUnavailable, RuntabError
+
+STATUS_OF = {
+    "unauthorized": 401,
+    "limit_reached": 402,
+    "no_plan": 402,
+    "payment_required": 402,
+    "forbidden": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "idempotency_conflict": 409,
+    "no_route": 409,
+    "run_ended": 409,
+    "serve_in_app": 409,
+    "too_large": 413,
+    "invalid_request": 422,
+    "internal_error": 500,
+    "ledger_unavailable": 503,
+    "unusable_ledger": 503,
+}
+
+Headers = list[tuple[bytes, bytes]]
+
+_HEADERS: dict[int, Headers] = {
+    401: [(b"www-authenticate", b"Bearer")],
+    503: [(b"retry-after", b"1")],
+}
+
+logger = logging.getLogger("runtab")
+
+
+class Problem(TypedDict):
+    field: str
+    message: str
+
+
+class Error(TypedDict):
+    code: str
+    message: str
+    problems: NotRequired[list[Problem]]
+    runId: NotRequired[str]
+
+
+class ErrorAnswer(TypedDict):
+    error: Error
+
+
+def error_answer(error: Exception) -> tuple[int, dict[str, Any], Headers]:
+    if not isinstance(error, RuntabError):
+        logger.error("A request failed", exc_info=error)
+        error = RuntabError("runtab failed on this request; its log has the cause")
+    elif isinstance(error, LedgerUnavailable):
+        logger.warning("The ledger is unavailable: %s", error.message)
+    status = STATUS_OF[error.code]
+    body = {"error": {"code": error.code, "message": error.message, **error.details}}
+    return status, body, _HEADERS.get(status, [])

@@ -1,0 +1,132 @@
+"""The front of the server. Every request passes its key and size checks, whatever its route.
+
+It answers the three routes of a run itself, because FastAPI's routing and dependencies would
+cost more than the decision does. They are declared in `run_routes`, like any other.
+"""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, NamedTuple
+
+from msgspec.json import encode
+from pydantic import BaseModel, ValidationError
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from api.http.access import Access
+from api.http.errors import Headers, error_answer
+from billing.keys import Scopes, require
+from billing.service import Service
+from ledger.errors import InvalidRequest, RuntabError, TooLarge
+from ledger.transaction import Command
+from projections.fields import invalid
+
+MAX_BODY_BYTES = 1 << 20
+LARGER_BODIES = {"/v1/usage": 32 << 20}
+OPEN_PATHS = {"/healthz"}
+
+_JSON = (b"content-type", b"application/json")
+_RUN_SCOPES: Scopes = ("runs",)
+
+
+class LeanRoute(NamedTuple):
+    path: str
+    body: type[BaseModel]
+    # From the service, the body, the path's parameters and the idempotency key.
+    command: Callable[..., Command[Any]]
+    status: Callable[[Any], tuple[int, Headers]]
+
+
+class Gate:
+    service: Service
+    access: Access
+
+    def __init__(self, app: ASGIApp, routes: Sequence[LeanRoute]) -> None:
+        self._app = app
+        self._routes = [
+            (re.compile(re.sub(r"\{\w+\}", "([^/]+)", route.path)).fullmatch, route)
+            for route in routes
+        ]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        headers = dict(scope["headers"])
+        try:
+            if scope["method"] == "POST":
+                for match, route in self._routes:
+                    if found := match(scope["path"]):
+                        answer = await self._decide(route, found.groups(), headers, receive)
+                        status, extra = route.status(answer)
+                        return await _respond(send, status, answer, extra)
+            body = await self._let_in(scope, headers, receive)
+        except Exception as error:
+            return await _respond(send, *error_answer(error))
+        return await self._app(scope, _replay(body, receive), send)
+
+    async def _decide(
+        self,
+        route: LeanRoute,
+        parameters: Sequence[str],
+        headers: dict[bytes, bytes],
+        receive: Receive,
+    ) -> object:
+        access, authorization = self.access, headers.get(b"authorization")
+        if (digest := access.known.get(authorization)) is None:
+            await access.scope(authorization)
+            digest = access.known[authorization]
+        try:
+            content = await _read_body(receive, headers, MAX_BODY_BYTES)
+            try:
+                body = route.body.model_validate_json(content or b"{}")
+            except ValidationError as error:
+                raise invalid(error.errors()) from None
+            command = route.command(
+                self.service, body, *parameters, headers.get(b"idempotency-key")
+            )
+        except RuntabError:
+            require(await access.scope(authorization), _RUN_SCOPES)  # 401 and 403 come first.
+            raise
+        return await access.submit(command, digest, _RUN_SCOPES)
+
+    async def _let_in(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> bytes:
+        # Routes match the path as it was sent, so that an id may hold an encoded slash.
+        path = scope["path"] = scope["raw_path"].decode("latin-1")
+        if path not in OPEN_PATHS:
+            scope["key_scope"] = await self.access.scope(headers.get(b"authorization"))
+        # `curl -d` calls its body a form.
+        scope["headers"] = [*(each for each in scope["headers"] if each[0] != _JSON[0]), _JSON]
+        return await _read_body(receive, headers, LARGER_BODIES.get(path, MAX_BODY_BYTES))
+
+
+async def _read_body(receive: Receive, headers: dict[bytes, bytes], limit: int) -> bytes:
+    chunks, size = [], 0
+    declared = int(headers.get(b"content-length", 0))
+    while declared <= limit:
+        message = await receive()
+        if message["type"] == "http.disconnect":
+            raise InvalidRequest("body: the connection closed before it was complete")
+        chunks.append(message["body"])
+        if (size := size + len(message["body"])) > limit:
+            break
+        if not message.get("more_body"):
+            return b"".join(chunks)
+    raise TooLarge(f"body: is larger than {limit >> 20} MiB")
+
+
+def _replay(body: bytes, receive: Receive) -> Receive:
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def first() -> Message:
+        return unread.pop()
+
+    def replay() -> Awaitable[Message]:
+        return first() if unread else receive()
+
+    return replay
+
+
+async def _respond(send: Send, status: int, answer: object, extra: Headers) -> None:
+    body = encode(answer)
+    headers = [_JSON, (b"content-length", b"%d" % len(body)), *extra]
+    await send({"type": "http.response.start", "status": status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

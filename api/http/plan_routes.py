@@ -1,0 +1,93 @@
+"""Plans and prices."""
+
+from typing import Annotated
+
+from fastapi import Body, Query
+from typing_extensions import TypedDict
+
+from api.http.routing import IdInPath, Ledger, SlugInPath, documented, new_router
+from billing import plans, prices
+from billing.plans import PlanAnswer, PutPlan
+from billing.prices import PriceAnswer, PriceChange, PutPrice
+from projections.fields import Text
+
+router = new_router("Plans and prices")
+
+_PLAN = {
+    "default": True,
+    "price": {"amountMicros": 20000000, "currency": "usd", "interval": "month"},
+    "allowances": [
+        {"id": "spend", "meter": "costMicros", "limit": 5000000, "per": "period"},
+        {"id": "daily", "meter": "runs", "limit": 200, "per": "day", "classes": ["app"]},
+    ],
+    "route": {"maxCostMicros": 250000},
+}
+_STORED_PLAN = {"id": "pro", "version": 1, **_PLAN}
+
+
+class PlanList(TypedDict):
+    plans: list[PlanAnswer]
+
+
+@router.put("/v1/plans/{plan}", response_model_exclude_none=True, **documented(_STORED_PLAN))
+def put_plan(
+    service: Ledger, plan: SlugInPath, body: Annotated[PutPlan, Body(examples=[_PLAN])]
+) -> PlanAnswer:
+    """Defines a plan, or a new version of it. Its limits apply at once."""
+    return service.run(lambda tx: plans.put_plan(tx, plan, body))
+
+
+@router.get(
+    "/v1/plans/{plan}", response_model_exclude_none=True, **documented(_STORED_PLAN, "runs", "read")
+)
+def get_plan(service: Ledger, plan: SlugInPath) -> PlanAnswer:
+    """The latest version of a plan."""
+    return service.run(lambda tx: plans.get_plan(tx, plan))
+
+
+@router.get(
+    "/v1/plans",
+    response_model_exclude_none=True,
+    **documented({"plans": [_STORED_PLAN]}, "runs", "read"),
+)
+def list_plans(service: Ledger) -> PlanList:
+    """The latest version of every plan."""
+    return {"plans": service.run(plans.list_plans)}
+
+
+_PRICE = {"inputMicrosPerMillion": 2000000, "outputMicrosPerMillion": 8000000}
+_STORED_PRICE = {
+    "model": "house-model",
+    "provider": None,
+    **_PRICE,
+    "cacheReadMicrosPerMillion": 2000000,
+    "cacheWriteMicrosPerMillion": 2000000,
+    "cacheWrite1hMicrosPerMillion": 2000000,
+    "webSearchMicros": 0,
+}
+
+
+class PriceList(TypedDict):
+    prices: list[PriceAnswer]
+
+
+@router.put("/v1/prices/{model}", **documented({**_STORED_PRICE, "priced": 3}))
+def put_price(
+    service: Ledger, model: IdInPath, body: Annotated[PutPrice, Body(examples=[_PRICE])]
+) -> PriceChange:
+    """Sets your own price for a model, and prices the usage that was waiting for one."""
+    return prices.set_price(service, model, body)
+
+
+@router.delete("/v1/prices/{model}", **documented(_STORED_PRICE))
+def remove_price(
+    service: Ledger, model: IdInPath, provider: Annotated[Text | None, Query()] = None
+) -> PriceAnswer:
+    """Hands a model back to the catalogue. Costs that are recorded stay as they are."""
+    return service.run(lambda tx: prices.remove_price(tx, model, provider))
+
+
+@router.get("/v1/prices", **documented({"prices": [_STORED_PRICE]}, "read"))
+def list_prices(service: Ledger) -> PriceList:
+    """Your own prices, which come before the catalogue's."""
+    return {"prices": service.run(prices.list_prices)}

@@ -1,0 +1,107 @@
+"""What every FastAPI route shares: scopes, ids in paths, and how it is documented."""
+
+from collections.abc import Callable, Coroutine, Iterator
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from fastapi import APIRouter, Depends, Header, Path, Request, Response
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from pydantic import BeforeValidator
+from pydantic_core import from_json
+
+from api.http.errors import ErrorAnswer
+from billing.keys import require
+from billing.service import Service
+from ledger.errors import InvalidRequest
+from ledger.events.config import Scope
+from projections.fields import Slug, Text
+
+_BEARER = HTTPBearer(auto_error=False, scheme_name="apiKey")
+
+_ERRORS = {
+    401: ("unauthorized", "the API key is unknown or revoked"),
+    403: ("forbidden", "this needs a key with scope admin, and this key's is read"),
+    404: ("not_found", "there is no run with that id"),
+    409: ("idempotency_conflict", "this Idempotency-Key was used for a different request"),
+    413: ("too_large", "body: is larger than 1 MiB"),
+    422: ("invalid_request", "estimateMicros: should be greater than or equal to 0"),
+    503: ("ledger_unavailable", "the database cannot be reached"),
+}
+
+
+def example(value: object, model: object = None, description: str | None = None) -> dict[str, Any]:
+    """An entry of a route's `responses`."""
+    entry: dict[str, Any] = {"content": {"application/json": {"example": value}}}
+    if model:
+        entry["model"] = model
+    if description:
+        entry["description"] = description
+    return entry
+
+
+def documented(
+    answer: object, *scopes: Scope, status: int = 200, more: dict[int, Any] | None = None
+) -> dict[str, Any]:
+    """Route options: an example of the answer, and the scopes besides admin that may call it."""
+
+    async def check(request: Request, _: Annotated[object, Depends(_BEARER)]) -> None:
+        require(request.scope["key_scope"], scopes)
+
+    return {
+        "status_code": status,
+        "dependencies": [Depends(check)],
+        "responses": {status: example(answer), **(more or {})},
+        "openapi_extra": {"x-scopes": [*scopes, "admin"]},
+    }
+
+
+class _StrictRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        known = {*_query_names(self)}
+
+        async def handler(request: Request) -> Response:
+            for name in request.query_params.keys() - known:
+                raise InvalidRequest(f"{name[:60]}: is not a known parameter")
+            if self.body_field and (body := await request.body()):
+                # The standard parser lets NaN, lone surrogates and any depth of nesting through.
+                try:
+                    request._json = from_json(body, allow_inf_nan=False)
+                except ValueError as error:
+                    raise InvalidRequest(f"body: Invalid JSON: {error}") from None
+            return await handle(request)
+
+        return handler
+
+
+def _query_names(route: APIRoute) -> Iterator[str]:
+    for parameter in route.dependant.query_params:
+        fields = getattr(parameter.field_info.annotation, "model_fields", {"": parameter})
+        yield from (field.alias for field in fields.values())
+
+
+def new_router(tag: str) -> APIRouter:
+    errors: dict[int | str, dict[str, Any]] = {
+        status: example({"error": {"code": code, "message": message}}, ErrorAnswer)
+        for status, (code, message) in _ERRORS.items()
+    }
+    return APIRouter(route_class=_StrictRoute, tags=[tag], responses=errors)
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def _decoded(segment: str) -> str:
+    return unquote(segment, errors="strict")
+
+
+Ledger = Annotated[Service, Depends(_service)]
+IdInPath = Annotated[Text, BeforeValidator(_decoded), Path()]
+SlugInPath = Annotated[Slug, BeforeValidator(_decoded), Path()]
+IdempotencyKey = Annotated[
+    bytes | None,
+    Header(description="The same key and body give the first answer again, for good."),
+]

@@ -1,0 +1,204 @@
+"""Runs: start, report, finish, and look up."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, TypeVar, get_type_hints
+
+from fastapi import Body, Query
+from typing_extensions import TypedDict
+
+from api.http import examples
+from api.http.errors import STATUS_OF, ErrorAnswer, Headers
+from api.http.gate import LeanRoute
+from api.http.routing import IdempotencyKey, Ledger, documented, example, new_router
+from billing import admission, records, run_reports, settlement
+from billing.accounts import USER
+from billing.admission import StartAnswer, StartRun
+from billing.idempotency import key_claim, keyed, once
+from billing.records import RecordAnswer, RecordUsage
+from billing.run_answers import RunEnvelope
+from billing.run_reports import ListRuns, RunDetail, RunPage
+from billing.settlement import FinishRun, ReportTurn, TurnAnswer
+from ledger.transaction import Command
+from projections.runs import run_address
+from projections.states import ANSWERS
+
+Build = TypeVar("Build", bound=Callable[..., Command[Any]])
+
+router = new_router("Runs")
+LEAN_ROUTES: list[LeanRoute] = []
+
+
+def _ok(answer: object) -> tuple[int, Headers]:
+    return 200, []
+
+
+def _lean(
+    path: str, status_of: Callable[[Any], tuple[int, Headers]] = _ok, **options: Any
+) -> Callable[[Build], Build]:
+    """A route that the gate answers. FastAPI reads the same function to document it."""
+
+    def declare(build: Build) -> Build:
+        LEAN_ROUTES.append(LeanRoute(path, get_type_hints(build)["body"], build, status_of))
+        router.post(path, **options)(build)
+        return build
+
+    return declare
+
+
+def _start_status(answer: StartAnswer) -> tuple[int, Headers]:
+    return STATUS_OF[answer["error"]["code"]] if "error" in answer else 201, []
+
+
+_OWN = {"tier": "user-subscription"}
+_OWN_RUN = {
+    **examples.RUN,
+    **_OWN,
+    "runtime": "claude",
+    "holdMicros": 0,
+    "event": {"type": "status", "message": "Starting", **_OWN},
+}
+_LIMIT_REACHED = {
+    "code": "limit_reached",
+    "message": "The plan closes app: the allowance 'spend' has $5.00 of $5.00 used.",
+    "runId": "run_5f0c9a7e31b2d846_9",
+    "allowance": "spend",
+    "meter": "costMicros",
+    "limit": 5000000,
+    "used": 5000000,
+    "held": 0,
+    "resetsAt": "2027-02-15T09:30:00Z",
+    "openClasses": ["user-hardware", "user-subscription", "user-key"],
+}
+_STARTS = [
+    {"user": "user-17", "estimateMicros": 50000, "tags": {"feature": "chat"}},
+    {"user": "user-17", "runtimes": [{"id": "claude", "class": "user-subscription"}]},
+]
+
+
+@_lean(
+    "/v1/runs",
+    _start_status,
+    response_model=RunEnvelope,
+    response_description="A runtime of the user's won.",
+    **documented(
+        {"run": _OWN_RUN},
+        "runs",
+        status=201,
+        more={
+            402: example(
+                {"error": _LIMIT_REACHED},
+                StartAnswer,
+                "The plan closes every class that could serve.",
+            ),
+            409: example(
+                {"error": {"code": "serve_in_app", "message": "Admitted."}, "run": examples.RUN},
+                StartAnswer | ErrorAnswer,
+                "`serve_in_app`: the run is admitted, and the caller serves it. Otherwise "
+                "`no_route`, `run_ended` or `idempotency_conflict`.",
+            ),
+        },
+    ),
+)
+def start_run(
+    service: Ledger,
+    body: Annotated[StartRun, Body(examples=_STARTS)],
+    idempotency_key: IdempotencyKey = None,
+) -> Command[StartAnswer]:
+    """Checks the user's plan, picks whose compute serves the run, and takes a hold."""
+    name, claim = USER + body.user, key_claim(idempotency_key)
+    return Command(partial(admission.start_run, name, body.to_ask(), claim), name, None, claim)
+
+
+@_lean(
+    "/v1/runs/{id}/finish",
+    response_model=RunEnvelope,
+    **documented({"run": examples.FINISHED_RUN}, "runs"),
+)
+def finish_run(
+    service: Ledger,
+    body: Annotated[
+        FinishRun, Body(examples=[{"usage": examples.USAGE}, {"usage": examples.RAW_USAGE}])
+    ],
+    id: str,
+    idempotency_key: IdempotencyKey = None,
+) -> Command[RunEnvelope]:
+    """Records the last usage and frees the hold. Sending it again changes nothing."""
+    stream, number = run_address(id)
+    key = keyed(idempotency_key, f"finish {id}", body)
+    decide = partial(settlement.finish_run, service.pricer, stream, number, body, key)
+    return Command(decide, None, stream)
+
+
+@_lean(
+    "/v1/runs/{id}/turns",
+    response_model=TurnAnswer,
+    **documented({"continue": True, "spentMicros": 9000}, "runs"),
+)
+def report_turn(
+    service: Ledger,
+    body: Annotated[ReportTurn, Body(examples=[{"turn": 1, "usage": examples.USAGE}])],
+    id: str,
+    idempotency_key: IdempotencyKey = None,
+) -> Command[TurnAnswer]:
+    """Records one turn of a longer run, renews its hold, and says whether it may go on."""
+    stream, number = run_address(id)
+    key = keyed(idempotency_key, f"turn {id}", body)
+    decide = partial(settlement.report_turn, service.pricer, stream, number, body, key)
+    return Command(decide, None, stream, settlement.turn_claim(number, body.turn))
+
+
+class RunDetailEnvelope(TypedDict):
+    run: RunDetail
+
+
+_DETAIL = {
+    **examples.FINISHED_RUN,
+    "user": "user-17",
+    "plan": "pro",
+    "startedAt": "2027-01-15T09:30:00Z",
+    "decision": {
+        "order": ["user-subscription", "app"],
+        "planVersion": 1,
+        "candidates": [
+            {
+                "class": "app",
+                "verdict": "chosen",
+                "reason": "app is the first class in the order that is on offer and open",
+            }
+        ],
+    },
+}
+
+
+@router.get("/v1/runs/{id}", **documented({"run": _DETAIL}, "runs", "read"))
+def get_run(service: Ledger, id: str) -> RunDetailEnvelope:
+    """A run, a refusal or a record, with the decision and the reasons for it."""
+    return {"run": run_reports.get_run(service, id)}
+
+
+@router.get("/v1/runs", **documented({"runs": [_DETAIL], "nextCursor": None}, "read"))
+def list_runs(service: Ledger, query: Annotated[ListRuns, Query()]) -> RunPage:
+    """Runs, refusals and records, newest first."""
+    return run_reports.list_runs(service, query)
+
+
+_RECORD = {
+    "id": "job-4821",
+    "user": "user-17",
+    "occurredAt": "2026-12-30T09:30:00Z",
+    "usage": {**examples.USAGE, "costClass": "app"},
+}
+
+
+@router.post("/v1/usage", **documented({"recorded": 1, "duplicates": 0}, "runs"))
+def record_usage(
+    service: Ledger,
+    body: Annotated[RecordUsage, Body(examples=[{"records": [_RECORD]}])],
+    idempotency_key: IdempotencyKey = None,
+) -> RecordAnswer:
+    """Records usage that has no run, all or none. Each record counts as one run."""
+    checked, key = body.to_records(service.now()), keyed(idempotency_key, "usage", body)
+    return service.run(
+        lambda tx: once(tx, ANSWERS, key, lambda: records.record_usage(tx, service.pricer, checked))
+    )

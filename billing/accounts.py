@@ -1,0 +1,48 @@
+"""Finds the account behind a user's id, and opens one for a user never seen before."""
+
+from typing import cast
+
+from ledger.errors import InvalidRequest
+from ledger.events.accounts import AccountOpened, Subscribed, Term
+from ledger.instants import MINUTE, Instant
+from ledger.transaction import Transaction
+from projections.account import Account
+from projections.config import config_of
+
+USER = "user:"  # Starts a user's name in the directory.
+
+CLOCK_TOLERANCE = 5 * MINUTE
+
+
+def not_in_future(instant: Instant, now: Instant, field: str) -> Instant:
+    """A sender's clock may run a little ahead of the ledger's."""
+    if instant > now + CLOCK_TOLERANCE:
+        raise InvalidRequest(f"{field}: lies in the future")
+    return min(instant, now)
+
+
+def account_at(tx: Transaction, stream: str) -> Account:
+    return cast(Account, tx.state(stream))
+
+
+def find_account(tx: Transaction, name: str) -> Account | None:
+    if (stream := tx.account_of(name)) is None:
+        return None
+    if not (account := account_at(tx, stream)).forgotten:
+        return account
+    # Another process forgot the user, who may have come back since.
+    stream = tx.account_of(name, afresh=True)
+    return account_at(tx, stream) if stream else None
+
+
+def open_account(tx: Transaction, name: str) -> Account:
+    if account := find_account(tx, name):
+        return account
+    account = account_at(tx, tx.register(name))
+    tx.append(account, AccountOpened(tx.now))
+    return account
+
+
+def start_on_default_plan(tx: Transaction, account: Account, since: Instant) -> None:
+    if not account.terms and (plan := config_of(tx).default_plan):
+        tx.append(account, Subscribed(tx.now, Term(since, plan, since, account.time_zone)))

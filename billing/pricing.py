@@ -1,0 +1,66 @@
+"""Puts a cost on usage: the reporter's own, or else the operator's price, or else the list's."""
+
+from typing import cast
+
+from msgspec.structs import astuple, replace
+
+from billing.catalogue import Catalogue
+from billing.rates import Rates
+from ledger.errors import InvalidRequest
+from ledger.events.config import CatalogueStored
+from ledger.instants import Instant
+from ledger.transaction import Transaction
+from ledger.usage import PricedBy, Usage
+from projections.config import config_of
+from projections.models import spellings
+from projections.states import CATALOGUES
+from router.money import MAX_AMOUNT, Micros
+
+
+class Pricer:
+    def __init__(self) -> None:
+        self._catalogue: Catalogue | None = None
+        self._digest: str | None = None
+
+    def priced(self, tx: Transaction, usage: Usage, at: Instant) -> Usage:
+        """Fills in what has no cost yet. An unknown model stays without one."""
+        if usage.advisors:
+            usage = replace(usage, advisors=tuple(self.priced(tx, a, at) for a in usage.advisors))
+        if usage.cost_micros is not None:
+            return usage
+        cost, source = self._cost(tx, usage, at)
+        if cost is None:
+            return usage
+        if cost > MAX_AMOUNT:
+            raise InvalidRequest("usage: these counts would cost more than 2^53 micros")
+        return replace(usage, cost_micros=cost, priced_by=source)
+
+    def _cost(self, tx: Transaction, usage: Usage, at: Instant) -> tuple[Micros | None, PricedBy]:
+        if prices := config_of(tx).prices:
+            for model in spellings(usage.model):
+                provider = usage.provider and usage.provider.lower()
+                if price := prices.get((provider, model)) or prices.get((None, model)):
+                    return Rates.from_micros(*astuple(price)).cost_micros(usage), "operator"
+        return self.catalogue(tx).cost_micros(usage, at), "catalogue"
+
+    def catalogue(self, tx: Transaction) -> Catalogue:
+        adopted = config_of(tx).catalogue
+        digest = adopted.digest if adopted else None
+        if self._catalogue is None or digest != self._digest:
+            if adopted and adopted.version:
+                stored = cast(CatalogueStored, tx.event(CATALOGUES, adopted.version))
+                self._catalogue = Catalogue.from_json(stored.content)
+            else:
+                self._catalogue = Catalogue.bundled()
+            self._digest = digest
+        return self._catalogue
+
+
+def as_reported(usage: Usage | None) -> Usage | None:
+    """Without what runtab worked out, so that a retry compares equal after a price has changed."""
+    if usage is None:
+        return None
+    advisors = tuple(cast(Usage, as_reported(advisor)) for advisor in usage.advisors)
+    if usage.priced_by in ("operator", "catalogue"):
+        return replace(usage, cost_micros=None, priced_by=None, advisors=advisors)
+    return replace(usage, advisors=advisors)

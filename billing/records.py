@@ -1,0 +1,113 @@
+"""Usage that has no run behind it, such as history or work that was not checked first."""
+
+from collections.abc import Sequence
+from typing import Annotated, cast
+
+from msgspec import Struct
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from billing.accounts import USER, find_account, not_in_future, open_account, start_on_default_plan
+from billing.pricing import Pricer, as_reported
+from billing.run_usage import RunUsage
+from ledger.errors import IdempotencyConflict
+from ledger.events.runs import Run, UsageRecorded
+from ledger.instants import Instant
+from ledger.transaction import Transaction
+from ledger.usage import Usage
+from projections.account import Account
+from projections.fields import Model, Tags, Text, Time
+
+MAX_RECORDS = 10_000
+
+
+class Record(Struct, frozen=True, array_like=True, gc=False):
+    name: str
+    id: str
+    occurred_at: Instant
+    usage: Usage
+    tags: dict[str, str] | None
+    place: str  # Where the caller finds it, for errors.
+
+
+class UsageRecord(Model):
+    id: Text
+    """Unique among this user's records. Sending it again changes nothing."""
+    user: Text
+    occurred_at: Time
+    usage: RunUsage
+    tags: Tags | None = None
+
+    def to_record(self, place: str, now: Instant) -> Record:
+        not_in_future(self.occurred_at, now, f"{place}occurredAt")
+        usage = self.usage.to_usage(None, f"{place}usage")
+        return Record(USER + self.user, self.id, self.occurred_at, usage, self.tags or None, place)
+
+
+class RecordUsage(Model):
+    records: Annotated[list[UsageRecord], Field(max_length=MAX_RECORDS)]
+    """Stored all or none."""
+
+    def to_records(self, now: Instant) -> list[Record]:
+        return [each.to_record(f"records[{n}].", now) for n, each in enumerate(self.records)]
+
+
+class RecordAnswer(TypedDict):
+    recorded: int
+    duplicates: int
+
+
+def reused_id(record: Record) -> IdempotencyConflict:
+    return IdempotencyConflict(
+        f"{record.place}id: this user already has a record {record.id!r} with other content"
+    )
+
+
+def _claim(account: Account, record: Record) -> str:
+    return f"{account.stream}:r{record.id}"
+
+
+def new_records(
+    tx: Transaction, pricer: Pricer, records: Sequence[Record], *, look: bool = False
+) -> list[tuple[Record, Usage]]:
+    """Checks and prices the records, and leaves out those that are stored already."""
+    names = dict.fromkeys([record.name for record in records])
+    tx.load_accounts(names)
+    tx.load_states(filter(None, map(tx.account_of, names)))
+    accounts = {name: account for name in names if (account := find_account(tx, name))}
+    claims = [_claim(accounts[r.name], r) if r.name in accounts else None for r in records]
+    (tx.load_claims if look else tx.expect_claims)(filter(None, claims))
+
+    seen: dict[tuple[str, str], Record] = {}
+    fresh = []
+    for record, claim in zip(records, claims, strict=True):
+        content = (record.occurred_at, record.usage, record.tags)
+        if (twin := seen.setdefault((record.name, record.id), record)) is not record:
+            if (twin.occurred_at, twin.usage, twin.tags) != content:
+                raise reused_id(record)
+        elif claim and (earlier := tx.claimed(claim)):
+            event = cast(UsageRecorded, earlier.event)
+            if (event.occurred_at, as_reported(event.usage), event.run.tags) != content:
+                raise reused_id(record)
+        else:
+            fresh.append((record, pricer.priced(tx, record.usage, record.occurred_at)))
+    return fresh
+
+
+def record_usage(tx: Transaction, pricer: Pricer, records: Sequence[Record]) -> RecordAnswer:
+    fresh = new_records(tx, pricer, records)
+    fresh.sort(key=lambda each: each[0].occurred_at)
+    accounts: dict[str, Account] = {}
+    for record, usage in fresh:
+        at = min(record.occurred_at, tx.now)
+        if (account := accounts.get(record.name)) is None:
+            account = accounts[record.name] = open_account(tx, record.name)
+            start_on_default_plan(tx, account, at)
+        term = account.term_at(at)
+        plan = term.plan if term and term.since <= at else None
+        run = Run(account.version + 1, at, usage.cost_class, plan, None, None, record.tags)
+        event = UsageRecorded(
+            tx.now, run, usage, record_id=record.id, occurred_at=record.occurred_at
+        )
+        tx.append(account, event, _claim(account, record))
+    return {"recorded": len(fresh), "duplicates": len(records) - len(fresh)}

@@ -1,0 +1,146 @@
+"""Runs with their decisions: one by its id, or a page of a list."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Annotated, NotRequired, cast
+
+from pydantic import Field
+from typing_extensions import TypedDict
+
+from billing.accounts import USER
+from billing.reasons import candidate_reason
+from billing.run_answers import RunAnswer, UsageAnswer, run_answer, usage_answer
+from billing.service import Service
+from billing.spend import Span
+from ledger.errors import InvalidRequest
+from ledger.events.base import Recorded
+from ledger.events.runs import RunDecided, TurnRecorded, UsageRecorded
+from ledger.instants import Instant, rfc3339
+from ledger.log import recorded
+from projections.fields import Text
+from projections.reports.run_lists import Filter, Place, RunQuery, find_runs
+from projections.runs import claim_prefix, fold_run, run_address
+from router.classes import ClassSpelling, CostClass, class_of
+from router.runs import Verdict
+
+CandidateAnswer = TypedDict(
+    "CandidateAnswer",
+    {"class": CostClass, "runtime": NotRequired[str], "verdict": Verdict, "reason": str},
+)
+
+
+class DecisionAnswer(TypedDict):
+    order: list[CostClass]
+    planVersion: NotRequired[int]
+    candidates: list[CandidateAnswer]
+
+
+class TurnDetail(TypedDict):
+    turn: int
+    at: str
+    usage: UsageAnswer
+
+
+class RunDetail(RunAnswer):
+    user: str | None
+    plan: str | None
+    startedAt: str
+    tags: NotRequired[dict[str, str]]
+    recordId: NotRequired[str]
+    decision: NotRequired[DecisionAnswer]
+    turns: NotRequired[list[TurnDetail]]
+
+
+class RunPage(TypedDict):
+    runs: list[RunDetail]
+    nextCursor: str | None
+
+
+class ListRuns(Span):
+    status: Filter | None = None
+    """`unreported` is an `app` run that completed or expired with no usage."""
+    tier: ClassSpelling | None = None
+    limit: Annotated[int, Field(ge=1, le=500)] = 50
+    cursor: Text | None = None
+    """The `nextCursor` of the page before."""
+
+
+def get_run(service: Service, run: str) -> RunDetail:
+    [detail] = _details(service, [run_address(run)])
+    return detail
+
+
+def list_runs(service: Service, ask: ListRuns) -> RunPage:
+    member = ask.member(service)
+    tier = ask.tier and class_of(ask.tier)
+    query = RunQuery(ask.limit + 1, ask.window, member, ask.status, tier, _place(ask.cursor))
+    with service.reports.current() as session:
+        places = find_runs(session, query, service.now())
+    page = places[: ask.limit]
+    return {
+        "runs": _details(service, [(place.account, place.run) for place in page]),
+        "nextCursor": "-".join(map(str, page[-1])) if len(places) > ask.limit else None,
+    }
+
+
+def _place(cursor: str | None) -> Place | None:
+    if cursor is None:
+        return None
+    if match := re.fullmatch(r"([0-9]{1,17})-([0-9a-f]{16})-([0-9]{1,15})", cursor):
+        return Place(int(match[1]), match[2], int(match[3]))
+    raise InvalidRequest("cursor: should be the nextCursor of an earlier page")
+
+
+def _details(service: Service, addresses: Sequence[tuple[str, int]]) -> list[RunDetail]:
+    events: dict[tuple[str, int], list[Recorded]] = defaultdict(list)
+    with service.log() as log:
+        for row in log.at(addresses):
+            events[row[:2]].append(recorded(row))
+        for row in sorted(log.claimed_under(s + claim_prefix(n) for s, n in events)):
+            later = recorded(row)
+            events[later.stream, later.event.run.number].append(later)  # type: ignore[attr-defined]
+        users = [fold_run(events[address]).run.member or address[0] for address in addresses]
+        names = log.names_of(users)
+    now = service.now()
+    return [
+        _detail(events[address], names.get(user), now)
+        for address, user in zip(addresses, users, strict=True)
+    ]
+
+
+def _detail(events: list[Recorded], name: str | None, now: Instant) -> RunDetail:
+    state, (account, _, first) = fold_run(events), events[0]
+    detail = cast(RunDetail, run_answer(account, state, now))
+    detail["user"] = name and name.removeprefix(USER)
+    detail["plan"], detail["startedAt"] = state.run.plan, rfc3339(state.run.started_at)
+    if state.run.tags:
+        detail["tags"] = state.run.tags
+    if isinstance(first, UsageRecorded):
+        detail["recordId"] = first.record_id
+    if isinstance(first, RunDecided):
+        detail["decision"] = _decision(first)
+    turns: list[TurnDetail] = [
+        {"turn": event.turn, "at": rfc3339(event.at), "usage": usage_answer(state.usages[version])}
+        for _, version, event in events
+        if isinstance(event, TurnRecorded)
+    ]
+    if turns:
+        detail["turns"] = turns
+    return detail
+
+
+def _decision(event: RunDecided) -> DecisionAnswer:
+    decision: DecisionAnswer = {"order": list(event.order), "candidates": []}
+    if event.plan_version:
+        decision["planVersion"] = event.plan_version
+    for candidate in event.decision:
+        answer: CandidateAnswer = {
+            "class": candidate.cost_class,
+            "verdict": candidate.verdict,
+            "reason": candidate_reason(event, candidate),
+        }
+        if candidate.runtime:
+            answer["runtime"] = candidate.runtime
+        decision["candidates"].append(answer)
+    return decision

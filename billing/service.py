@@ -1,0 +1,50 @@
+"""What the use cases work with, wired together in one place."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol, TypeVar
+
+from billing.pricing import Pricer
+from ledger.instants import Instant
+from ledger.log import Log
+from ledger.storage import open_database
+from ledger.storage.base import Database
+from ledger.transaction import Command, Transaction
+from ledger.writer import Writer
+from projections.reports.follower import Follower
+from projections.states import state_type
+
+Answer = TypeVar("Answer")
+
+
+class Runner(Protocol):
+    def run(self, command: Command[Answer]) -> Answer: ...
+
+
+class Service:
+    def __init__(self, database: Database, **writer_options: Any) -> None:
+        self.database = database
+        self.writer = Writer(database, state_type, **writer_options)
+        self.runner: Runner = self.writer  # A server puts its group committer in between.
+        self.reports = Follower(database)
+        self.pricer = Pricer()
+
+    def now(self) -> Instant:
+        return self.writer.clock()
+
+    def run(self, decide: Callable[[Transaction], Answer]) -> Answer:
+        return self.runner.run(Command(decide))
+
+    @contextmanager
+    def log(self) -> Iterator[Log]:
+        with self.database.session() as session:
+            yield Log(session)
+
+
+@contextmanager
+def open_service(location: str, *, create: bool = True, **writer_options: Any) -> Iterator[Service]:
+    database = open_database(location, create=create)
+    try:
+        yield Service(database, **writer_options)
+    finally:
+        database.close()

@@ -1,0 +1,119 @@
+"""Who spent what."""
+
+import re
+from datetime import datetime
+from functools import cached_property
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+from pydantic import AfterValidator, Field, model_validator
+from pydantic.alias_generators import to_camel
+from typing_extensions import TypedDict
+
+from billing.accounts import USER
+from billing.service import Service
+from ledger.instants import Instant
+from projections.fields import Model, Text, Zone, parse_time
+from projections.reports.spend import GROUPS, TAG, SpendQuery, spend
+from projections.reports.tables import MEASURES
+from projections.windows import LIFETIME, Window
+
+MAX_GROUPS = 12
+
+_NOBODY = "-"  # No account has this id.
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+def instant_of(text: str, zone: str) -> Instant:
+    """A date alone is the start of that day in the zone."""
+    if _DATE.fullmatch(text):
+        text = datetime.fromisoformat(text).replace(tzinfo=ZoneInfo(zone)).isoformat()
+    return parse_time(text.replace(" ", "+") if "T" in text else text)  # A query loses its plus.
+
+
+def _checked_moment(text: str) -> str:
+    instant_of(text, "UTC")
+    return text
+
+
+Moment = Annotated[Text, AfterValidator(_checked_moment)]
+
+
+class AskAt(Model):
+    at: Moment | None = None
+    """Picks the period. The default is now."""
+
+    @property
+    def instant(self) -> Instant | None:
+        return instant_of(self.at, "UTC") if self.at else None
+
+
+class Span(Model):
+    user: Text | None = None
+    start: Moment | None = Field(None, alias="from")
+    """Inclusive: an RFC 3339 time, or a date."""
+    end: Moment | None = Field(None, alias="to")
+    """Exclusive: an RFC 3339 time, or a date."""
+    time_zone: Zone = "UTC"
+    """The zone in which days start."""
+
+    @cached_property
+    def window(self) -> Window:
+        return Window(
+            instant_of(self.start, self.time_zone) if self.start else LIFETIME.start,
+            instant_of(self.end, self.time_zone) if self.end else LIFETIME.end,
+        )
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.window.start > self.window.end:
+            raise ValueError("from lies after to")
+        return self
+
+    def member(self, service: Service) -> str | None:
+        if self.user is None:
+            return None
+        with service.log() as log:
+            return log.accounts_of([USER + self.user]).get(USER + self.user, _NOBODY)
+
+
+def _groups(given: list[str]) -> list[str]:
+    groups = [*dict.fromkeys(filter(None, map(str.strip, ",".join(given).split(","))))]
+    if len(groups) > MAX_GROUPS:
+        raise ValueError(f"takes at most {MAX_GROUPS} groups")
+    for group in groups:
+        if group not in GROUPS and not (re.match(r"tag\..", group) and group.isprintable()):
+            raise ValueError(f"takes any of {', '.join(GROUPS)} and {TAG}NAME")
+    return groups
+
+
+class AskSpend(Span):
+    group_by: Annotated[list[str], AfterValidator(_groups)] = ["class"]
+    """Any of `class,kind,user,plan,provider,model,day` and `tag.NAME`. Empty gives one total."""
+
+
+class SpendAnswer(TypedDict):
+    rows: list[dict[str, Any]]
+
+
+def spend_report(service: Service, ask: AskSpend) -> SpendAnswer:
+    query = SpendQuery(ask.group_by, ask.window, ask.time_zone, ask.member(service))
+    with service.reports.current() as session:
+        sums = spend(session, query)
+    columns = [*ask.group_by, *map(to_camel, MEASURES)]
+    rows: list[dict[str, Any]] = [
+        dict(zip(columns, (*key, *measures), strict=True)) for key, measures in sums.items()
+    ]
+    if "user" in ask.group_by:
+        name_users(service, rows)
+    rows.sort(key=lambda row: [row[group] or "" for group in ask.group_by])
+    rows.sort(key=lambda row: (row.get("day", ""), -row["costMicros"]))
+    return {"rows": rows}
+
+
+def name_users(service: Service, rows: list[dict[str, Any]]) -> None:
+    """Swaps opaque ids for the app's own. A forgotten user has none."""
+    with service.log() as log:
+        names = log.names_of(row["user"] for row in rows)
+    for row in rows:
+        row["user"] = names[row["user"]].removeprefix(USER) if row["user"] in names else None

@@ -1,0 +1,99 @@
+"""Short forms of the requests that most tests make."""
+
+from urllib.parse import quote
+
+import httpx
+
+from tests.support.processes import ADMIN_KEY
+
+DOLLAR = 1_000_000
+LAPTOP = {"id": "ollama", "class": "user-hardware"}
+CLAUDE = {"id": "claude", "class": "user-subscription"}
+OWN_KEY = {"id": "key", "class": "user-key"}
+
+
+def allowance(limit, meter="costMicros", per="period", **more):
+    return {"id": f"{meter}-{per}", "meter": meter, "limit": limit, "per": per, **more}
+
+
+def usage(cost=None, **more):
+    fields = {"model": "claude-sonnet-4-5", "provider": "anthropic", "costMicros": cost, **more}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def record(id, at, cost=None, user="u", tags=None, **more):
+    used = usage(cost, **{"costClass": "app", **more})
+    return {"id": id, "user": user, "occurredAt": at, "usage": used, "tags": tags}
+
+
+def ok(response, status=200):
+    assert response.status_code == status, response.text
+    return response.json()
+
+
+def error(response, status, code=None):
+    found = ok(response, status)["error"]
+    assert code in (None, found["code"]), found
+    return found
+
+
+class Client(httpx.Client):
+    def __init__(self, url, key=ADMIN_KEY):
+        headers = {"Authorization": f"Bearer {key}"} if key else {}
+        # Plain HTTP needs no certificates, and loading them is slow.
+        super().__init__(base_url=url, headers=headers, timeout=60, trust_env=False, verify=False)
+
+    def send_once(self, path, body, key=None):
+        return self.post(path, json=body, headers={"Idempotency-Key": key} if key else {})
+
+    def plan(self, *allowances, name="free", **more):
+        body = {"default": name == "free", "allowances": allowances, **more}
+        return ok(self.put(f"/v1/plans/{name}", json=body))
+
+    def user(self, user="u", **body):
+        body = body if "team" in body else {"plan": "free", **body}
+        return ok(self.put(f"/v1/users/{quote(user, safe='')}", json=body))
+
+    def start(self, user="u", key=None, **body):
+        return self.send_once("/v1/runs", {"user": user, **body}, key)
+
+    def admit(self, user="u", **body):
+        response = self.start(user, **body)
+        assert "run" in response.json(), response.text
+        return response.json()["run"]
+
+    def refuse(self, user="u", **body):
+        return error(self.start(user, **body), 402)
+
+    def turn(self, run, turn, used, key=None):
+        return self.send_once(f"/v1/runs/{run['id']}/turns", {"turn": turn, "usage": used}, key)
+
+    def finish(self, run, used=None, key=None, **body):
+        return self.send_once(f"/v1/runs/{run['id']}/finish", {"usage": used, **body}, key)
+
+    def run(self, cost, user="u", **body):
+        return ok(self.finish(self.admit(user, **body), usage(cost)))["run"]
+
+    def look_up(self, run):
+        return ok(self.get(f"/v1/runs/{run['id']}"))["run"]
+
+    def runs(self, **query):
+        return ok(self.get("/v1/runs", params=query))["runs"]
+
+    def record(self, *records, key=None):
+        return self.send_once("/v1/usage", {"records": records}, key)
+
+    def balance(self, user="u", **query):
+        return ok(self.get(f"/v1/users/{quote(user, safe='')}/balance", params=query))
+
+    def meter(self, user="u", place=0, **query):
+        """Used, held and remaining."""
+        found = self.balance(user, **query)["allowances"][place]
+        return found["used"], found["held"], found["remaining"]
+
+    def spend(self, group_by="class", **query):
+        return ok(self.get("/v1/spend", params={"groupBy": group_by, **query}))["rows"]
+
+    def costs(self, group_by="class", **query):
+        """Runs and cost, by the value of one group."""
+        return {r[group_by]: (r["runs"], r["costMicros"]) for r in self.spend(group_by, **query)}

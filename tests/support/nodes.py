@@ -1,0 +1,48 @@
+"""The real server on a socket, in this process, so that a test can set its clock."""
+
+import socket
+from contextlib import contextmanager
+from threading import Thread
+
+import uvicorn
+
+from api.http.app import create_app
+from billing.service import open_service
+from ledger.instants import SECOND, rfc3339
+from projections.fields import parse_time
+from tests.support.client import Client
+from tests.support.processes import ADMIN_KEY, wait_for
+
+
+class Clock:
+    def __init__(self, start="2026-03-10T12:00:00Z"):
+        self.set(start)
+
+    def __call__(self):
+        return self.now
+
+    def set(self, time):
+        self.now = parse_time(time)
+
+    def advance(self, seconds=0, days=0):
+        self.now += int((seconds + days * 86400) * SECOND)
+
+    def text(self, seconds=0, days=0):
+        return rfc3339(self.now + int((seconds + days * 86400) * SECOND))
+
+
+@contextmanager
+def node(location, clock, **writer_options):
+    gate = create_app(lambda: open_service(location, clock=clock, **writer_options), ADMIN_KEY)
+    server = uvicorn.Server(uvicorn.Config(gate, log_config=None, ws="none", lifespan="on"))
+    listener = socket.create_server(("127.0.0.1", 0))
+    thread = Thread(target=server.run, args=([listener],), daemon=True)
+    thread.start()
+    wait_for(lambda: server.started or not thread.is_alive())
+    try:
+        with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
+            client.service = gate.service
+            yield client
+    finally:
+        server.should_exit = True
+        thread.join()
