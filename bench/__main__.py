@@ -1,0 +1,21 @@
+"""python -m bench [NAME...] runs the named benchmarks, or all of them."""
+
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from bench import harness, runs
+from tests.support import postgres
+
+BENCHMARKS = {each.__name__: each for module in (runs,) for each in module.BENCHMARKS}
+
+if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
+    sys.exit(f"No benchmark {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.")
+if not (postgres.is_installed() and shutil.which("wrk")):
+    sys.exit("The benchmarks need PostgreSQL and wrk (Debian: apt-get install postgresql wrk).")
+
+for name in sys.argv[1:] or BENCHMARKS:
+    with postgres.Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
+        BENCHMARKS[name](cluster, Path(folder))
+print(f"\nMissed: {'; '.join(harness.missed)}" if harness.missed else "\nEvery target was met.")
