@@ -4,14 +4,12 @@ from typing import cast
 
 from ledger.errors import InvalidRequest
 from ledger.events.accounts import AccountOpened, Subscribed, Term
-from ledger.instants import MINUTE, Instant
+from ledger.instants import CLOCK_TOLERANCE, Instant
 from ledger.transaction import Transaction
 from projections.account import Account
 from projections.config import config_of
 
 USER = "user:"  # Starts a user's name in the directory.
-
-CLOCK_TOLERANCE = 5 * MINUTE
 
 
 def not_in_future(instant: Instant, now: Instant, field: str) -> Instant:

@@ -23,7 +23,7 @@ def closure_reason(closure: Closure) -> str:
         f"{amount(meter, closure.limit, unit=True)} used"
     )
     if closure.held:
-        reason += f" and {amount(meter, closure.held)} held by runs under way"
+        reason += f" and {amount(meter, closure.held)} held by runs that are open or await a price"
     if closure.needed:
         reason += f", and this run needs {amount(meter, closure.needed)}"
     if closure.resets_at:

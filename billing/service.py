@@ -35,6 +35,10 @@ class Service:
     def run(self, decide: Callable[[Transaction], Answer]) -> Answer:
         return self.runner.run(Command(decide))
 
+    def read(self, decide: Callable[[Transaction], Answer]) -> Answer:
+        """For reads that may scan a stream. Nothing that `decide` writes is kept."""
+        return self.writer.read(decide)
+
     @contextmanager
     def log(self) -> Iterator[Log]:
         with self.database.session() as session:

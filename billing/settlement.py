@@ -19,8 +19,8 @@ from ledger.usage import Usage
 from projections.account import Account
 from projections.fields import Model
 from projections.runs import RunState, claim_prefix, fold_run, run_id
-from projections.tallies import Tally, usage_entries
-from projections.verdict import Room
+from projections.tallies import Entry, Tally, usage_entries
+from projections.verdict import MIN_HOLD_MICROS, Room
 from router.money import Micros
 
 MAX_TURN = 100_000
@@ -109,7 +109,7 @@ def _report_turn(
 
 
 def _pinned(state: RunState, usage: Usage | None) -> Micros:
-    return state.first_hold.micros if usage and usage.unpriced else 0
+    return (state.first_hold.micros or MIN_HOLD_MICROS) if usage and usage.unpriced else 0
 
 
 def _go_on(
@@ -117,14 +117,17 @@ def _go_on(
 ) -> tuple[StopReason | None, Hold]:
     """The check of a new run, with this turn counted and the run's own hold left out."""
     run = state.run
-    spent = state.spent_micros + state.pinned_micros + usage.total_micros + pinned
-    if state.max_cost_micros is not None and spent and spent >= state.max_cost_micros:
-        return "max_cost_reached", NO_HOLD
+    if state.max_cost_micros is not None:
+        spent, ceiling = state.spent_micros + usage.total_micros, max(state.max_cost_micros, 1)
+        if spent + state.pinned_micros + pinned >= ceiling:
+            return "max_cost_reached" if spent >= ceiling else "unpriced", NO_HOLD
     standing = account.standing(tx, run.started_at)
     pending = [Tally(tally.gauge, tally.start, tally.end) for _, tally in standing.allowances]
     for entry in usage_entries(run, tx.now, usage, pinned_micros=pinned):
         for tally in pending:
             tally.count(entry)
+    for tally in pending:
+        tally.count(Entry(run, run.started_at, run.tier, (-1, 0, 0, 0)))
     released = [*account.lapsed(tx.now), state]
     for cost_class in (usage.cost_class, run.tier):
         room = Room(standing, cost_class, released, pending=pending)

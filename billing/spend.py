@@ -3,15 +3,16 @@
 import re
 from datetime import datetime
 from functools import cached_property
-from typing import Annotated, Any, Self
+from typing import Annotated, Any
 from zoneinfo import ZoneInfo
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
 from billing.accounts import USER
 from billing.service import Service
+from ledger.errors import InvalidRequest
 from ledger.instants import Instant
 from projections.fields import Model, Text, Zone, parse_time
 from projections.reports.spend import GROUPS, TAG, SpendQuery, spend
@@ -59,16 +60,13 @@ class Span(Model):
 
     @cached_property
     def window(self) -> Window:
-        return Window(
+        window = Window(
             instant_of(self.start, self.time_zone) if self.start else LIFETIME.start,
             instant_of(self.end, self.time_zone) if self.end else LIFETIME.end,
         )
-
-    @model_validator(mode="after")
-    def _in_order(self) -> Self:
-        if self.window.start > self.window.end:
-            raise ValueError("from lies after to")
-        return self
+        if window.start > window.end:
+            raise InvalidRequest("from: lies after to")
+        return window
 
     def member(self, service: Service) -> str | None:
         if self.user is None:

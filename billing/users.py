@@ -10,7 +10,7 @@ from billing.plans import no_such_plan
 from billing.service import Service
 from ledger.errors import InvalidRequest, NotFound
 from ledger.events.accounts import DetailsSet, Subscribed, Term, UserForgotten
-from ledger.instants import rfc3339
+from ledger.instants import CLOCK_TOLERANCE, rfc3339
 from ledger.transaction import Transaction
 from projections.account import Account
 from projections.config import config_of
@@ -47,7 +47,9 @@ def put_user(tx: Transaction, user: str, body: PutUser) -> UserAnswer:
     if details != (account.time_zone, account.stripe_customer):
         tx.append(account, DetailsSet(tx.now, *details))
     current = account.term_at(tx.now)
-    if current is None or started_at not in (None, current.anchor):
+    if current is None or not (
+        body.started_at is None or 0 <= body.started_at - current.anchor <= CLOCK_TOLERANCE
+    ):
         since = tx.now if started_at is None else started_at
         tx.append(account, Subscribed(tx.now, Term(since, body.plan, since, account.time_zone)))
     elif current.plan != body.plan:

@@ -13,6 +13,8 @@ HOUR = 60 * MINUTE
 DAY = 24 * HOUR
 NEVER = 2**62
 
+CLOCK_TOLERANCE = 5 * MINUTE  # How far another machine's clock may run ahead of this one.
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.json import decode, encode
 
 from ledger.events.base import Event
+from ledger.instants import Instant
 
 if TYPE_CHECKING:
     from ledger.transaction import Transaction
@@ -23,6 +24,7 @@ class State(Struct):
     stream: str
     version: int = 0
     head: str = ""  # The hash of the last event.
+    last_at: Instant = 0
     snapshot_due: int = EVENTS_PER_SNAPSHOT  # The version at which to take the next one.
 
     def apply(self, event: Event) -> None:

@@ -11,7 +11,7 @@ from msgspec import DecodeError
 from ledger.chain import Row, decode, encode, hash_of, seal
 from ledger.errors import UnusableLedger
 from ledger.events.base import Event, Recorded
-from ledger.instants import Instant
+from ledger.instants import CLOCK_TOLERANCE, Instant
 from ledger.log import Log, recorded
 from ledger.state import Cache, State
 from ledger.storage.base import Batch
@@ -140,6 +140,8 @@ class Transaction:
         for stream, state in (held | missing).items():
             self._states[stream] = state
             self.batch.read_versions[stream] = state.version
+            if self.now < state.last_at <= self.now + CLOCK_TOLERANCE:
+                self.now = state.last_at  # Time must not run backwards on a node that is behind.
 
     def _new_state(self, stream: str) -> State:
         return self._cache.state_type(stream)(stream)
@@ -157,6 +159,7 @@ class Transaction:
     def _fold(self, state: State, event: Event, stored: bytes) -> None:
         state.version += 1
         state.head = hash_of(stored).decode()
+        state.last_at = event.at
         state.apply(event)
 
     def append(self, state: State, event: Event, claim: str | None = None) -> None:
@@ -227,7 +230,10 @@ class Transaction:
     def finish(self) -> Batch:
         for state in list(self._states.values()):
             if state.version >= state.snapshot_due and state.version:
-                state.compact(self)
+                try:
+                    state.compact(self)
+                except LookupError:  # It names a plan that this node has yet to read.
+                    continue
                 self.batch.snapshots.append(
                     StoredEvent(
                         state.stream, state.version, state.snapshot_topic, state.to_snapshot()

@@ -50,6 +50,14 @@ class Writer:
             raise outcome
         return cast(Answer, outcome)
 
+    def read(self, decide: Callable[[Transaction], Answer]) -> Answer:
+        """For any thread: a long read from states of its own, which holds up no group."""
+        with self.database.session() as session:
+            cache = Cache(self.cache.state_type, 0)
+            return decide(
+                Transaction(Log(session), cache, self.clock(), self._new_id, trusting=True)
+            )
+
     def commit(self, commands: Sequence[Command[object]]) -> list[object]:
         """Returns each command's answer or exception, once all that they wrote is durable."""
         group = _Group(commands)

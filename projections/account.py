@@ -35,7 +35,7 @@ class Standing(NamedTuple):
     plan: PlanVersion | None
     allowances: list[tuple[Allowance, Tally]]
     window: Window
-    config_version: int
+    config_head: str
 
 
 class Account(State):
@@ -147,9 +147,9 @@ class Account(State):
 
     def standing(self, tx: Transaction, at: Instant) -> Standing:
         """The allowances that bind a run started at `at`."""
-        config_version = config_of(tx).version
+        config_head = config_of(tx).head  # A version could be that of a commit that failed.
         last: Standing | None = self.last_standing
-        if last and last.config_version == config_version and last.window[0] <= at < last.window[1]:
+        if last and last.config_head == config_head and last.window[0] <= at < last.window[1]:
             return last
         plan = self.plan_at(tx, at)
         allowances = [
@@ -162,7 +162,7 @@ class Account(State):
             max((edge for edge in edges if edge <= at), default=0),
             min((edge for edge in edges if edge > at), default=NEVER),
         )
-        self.last_standing = standing = Standing(plan, allowances, window, config_version)
+        self.last_standing = standing = Standing(plan, allowances, window, config_head)
         return standing
 
     def _kept_tally(self, tx: Transaction, gauge: Gauge, window: Window) -> Tally:

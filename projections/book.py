@@ -61,5 +61,5 @@ class Book(Struct):
         self.tallies = [
             tally
             for tally in self.tallies
-            if tally.end + HOUR > now and tally.wanted_at + _IDLE_TALLY_LIFE > now
+            if tally.wanted_at + (_IDLE_TALLY_LIFE if tally.end + HOUR > now else HOUR) > now
         ]

@@ -1,5 +1,6 @@
 """The kinds of value that runtab takes in, and how it says that one is wrong."""
 
+import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cache
@@ -108,4 +109,5 @@ def _place(location: Iterable[str | int]) -> str:
 def _explain(error: Mapping[str, Any]) -> str:
     kind = error.get("ctx", {}).get("pattern") or error["type"]
     message: str = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    return _PLAIN_WORDS.get(kind, message)
+    message = re.sub(r"^(Tuple|List|Dictionary|String) | after validation", "", message)
+    return _PLAIN_WORDS.get(kind, message.replace(" at line 1 column", " at column"))

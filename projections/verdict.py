@@ -6,7 +6,7 @@ from ledger.events.runs import NO_HOLD, Ask, Closure, Hold
 from ledger.instants import NEVER
 from projections.account import Standing
 from projections.runs import RunState
-from projections.tallies import COST, RUNS, TOKENS, Tally
+from projections.tallies import COST, TOKENS, Tally
 from router.classes import METERED, CostClass
 from router.money import Micros
 
@@ -51,7 +51,7 @@ class Room:
             meter, limit = tally.gauge.meter, allowance.limit
             used, held = tally.used, held_now(tally, released)
             if pending:
-                used += pending[place].used - (meter == RUNS)
+                used += pending[place].used
                 held += pending[place].held
             left = limit - used - held
             if left < self.left[meter]:

@@ -55,7 +55,7 @@ class Gate:
             if scope["method"] == "POST":
                 for match, route in self._routes:
                     if found := match(scope["path"]):
-                        answer = await self._decide(route, found.groups(), headers, receive)
+                        answer = await self._decide(route, found.groups(), scope, headers, receive)
                         status, extra = route.status(answer)
                         return await _respond(send, status, answer, extra)
             body = await self._let_in(scope, headers, receive)
@@ -67,6 +67,7 @@ class Gate:
         self,
         route: LeanRoute,
         parameters: Sequence[str],
+        scope: Scope,
         headers: dict[bytes, bytes],
         receive: Receive,
     ) -> object:
@@ -75,6 +76,8 @@ class Gate:
             await access.scope(authorization)
             digest = access.known[authorization]
         try:
+            if scope["query_string"]:
+                raise InvalidRequest("query: this route takes its fields in the body")
             content = await _read_body(receive, headers, MAX_BODY_BYTES)
             try:
                 body = route.body.model_validate_json(content or b"{}")

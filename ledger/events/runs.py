@@ -11,7 +11,7 @@ from router.runs import Decision, Runtime
 
 Outcome = Literal["completed", "failed", "cancelled"]
 ClosureCode = Literal["limit_reached", "no_plan"]
-StopReason = Literal[ClosureCode, "max_cost_reached", "run_ended"]
+StopReason = Literal[ClosureCode, "max_cost_reached", "unpriced", "run_ended"]
 
 
 class Run(Value, frozen=True):

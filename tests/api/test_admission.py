@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.client import CLAUDE, DOLLAR, LAPTOP, OWN_KEY, allowance, error, ok, usage
+from tests.support.nodes import Clock, node
 
 
 def test_app_run_is_handed_back_with_its_tier_first(api):
@@ -158,8 +159,8 @@ def test_key_gives_the_first_answer_again_on_any_node(api, other_api, clock):
     api.plan(allowance(DOLLAR))
     first = api.start(key="k", estimateMicros=DOLLAR, tags={"a": "1", "b": "2"})
     clock.advance(5)
-    for node in (api, other_api):
-        again = node.start(key="k", tags={"b": "2", "a": "1"}, estimateMicros=DOLLAR)
+    for each in (api, other_api):
+        again = each.start(key="k", tags={"b": "2", "a": "1"}, estimateMicros=DOLLAR)
         assert (again.status_code, again.json()) == (409, first.json())
     error(api.start(key="k", estimateMicros=5), 409, "idempotency_conflict")
     assert api.admit("someone else", key="k")["id"] != first.json()["run"]["id"]
@@ -190,3 +191,23 @@ def test_plan_change_holds_at_once_on_another_node(api, other_api):
     other_api.refuse()
     api.plan(allowance(2, "runs"))
     other_api.admit()
+
+
+def test_node_with_a_slower_clock_still_sees_holds_and_plan_changes(api, db):
+    api.plan(allowance(DOLLAR))
+    api.plan(name="pro")
+    with node(db, Clock("2026-03-10T11:59:58Z")) as behind:
+        api.admit(estimateMicros=DOLLAR)
+        behind.refuse()
+        api.user("v", plan="pro")
+        behind.user("v", plan="free")
+    assert api.balance("v")["plan"] == "free"
+
+
+def test_snapshot_on_a_node_that_has_not_seen_the_plan_fails_nothing(api, other_api):
+    api.plan()
+    other_api.admit("warm")
+    api.plan(name="new")
+    api.user(plan="new")
+    runs = [api.admit() for _ in range(61)]
+    assert ok(other_api.finish(runs[0], usage(1)))["run"]["status"] == "completed"

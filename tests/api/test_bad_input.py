@@ -20,6 +20,7 @@ CASES = [
     ("/v1/runs", b"{", "body"),
     ("/v1/runs", b"", "user"),
     ("/v1/runs", b"[]", "body"),
+    ("/v1/runs?estimateMicros=5", {"user": "u"}, "query"),
     ("/v1/runs", b"\xff\xfe", "body"),
     ("/v1/runs", b'{"user": "\\ud800"}', "body"),
     ("/v1/runs", b'{"user": "u", "estimateMicros": NaN}', "estimateMicros"),

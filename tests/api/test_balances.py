@@ -98,3 +98,13 @@ def test_plan_versions_and_the_default(api):
     api.plan(name="starter", default=True)
     assert [plan["default"] for plan in ok(api.get("/v1/plans"))["plans"]] == [False, True]
     assert (api.balance("early")["plan"], api.balance("late")["plan"]) == ("free", "starter")
+
+
+def test_repeating_a_start_that_was_slightly_ahead_keeps_the_period(api, clock):
+    api.plan(allowance(DOLLAR))
+    started_at = clock.text(60)
+    api.user(startedAt=started_at)
+    api.run(100)
+    clock.advance(days=1)
+    api.user(startedAt=started_at)
+    assert api.meter()[0] == 100

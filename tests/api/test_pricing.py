@@ -119,3 +119,17 @@ def test_recorded_provider_responses_add_up(api, samples, clock):
         total += cost
     assert api.costs() == {"app": (22, total)}
     assert api.costs("model")["claude-opus-4-8"] == (0, 2518 * 5 + 22 * 25)
+
+
+def test_unpriced_turns_are_bounded_without_an_estimate(api):
+    api.plan(allowance(20_000))
+    run = api.admit(estimateMicros=0)
+    assert [ok(api.turn(run, n, HOUSE))["continue"] for n in range(2)] == [True, False]
+    capped = api.admit("v", route={"maxCostMicros": 500})
+    assert ok(api.turn(capped, 1, HOUSE))["reason"] == "unpriced"
+
+
+def test_model_may_name_its_provider_as_a_prefix(api):
+    api.plan()
+    prefixed = usage(model="anthropic/claude-sonnet-4.5", provider=None, inputTokens=1000)
+    assert cost_of(api, prefixed) == 3000

@@ -151,3 +151,9 @@ def test_only_a_runs_first_event_is_a_run(api):
         error(api.finish({"id": wrong}), 404, "not_found")
         error(api.get(f"/v1/runs/{wrong}"), 404, "not_found")
     error(api.finish({"id": "run_0123456789abcdef_3"}), 404, "not_found")
+
+
+def test_turn_in_a_class_that_allows_no_runs_is_stopped(api):
+    api.plan(allowance(0, "runs"))
+    run = api.admit(runtimes=[CLAUDE])
+    assert ok(api.turn(run, 1, usage(1, costClass="app")))["reason"] == "limit_reached"

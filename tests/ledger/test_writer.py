@@ -6,6 +6,8 @@ import psycopg
 import pytest
 
 from billing.accounts import USER
+from billing.balances import balance
+from billing.plans import PutPlan, put_plan
 from billing.records import Record, record_usage
 from billing.service import open_service
 from billing.spend import AskSpend, spend_report
@@ -15,6 +17,7 @@ from ledger.transaction import Command
 from ledger.usage import Usage
 from ledger.verify import verify
 from projections.reports.follower import unwatched
+from tests.support.client import allowance
 
 
 def charge(service, id, cost, user="u"):
@@ -147,3 +150,19 @@ def test_postgres_url_options_and_a_strict_isolation_level_are_honoured(cluster,
         pass
     with pytest.raises(LedgerUnavailable, match="SSL"), open_service(f"{url}?sslmode=require"):
         pass
+
+
+def test_plan_whose_commit_failed_is_never_enforced(service, fail_appends):
+    def set_limit(limit, plan="free"):
+        body = PutPlan.model_validate({"default": plan == "free", "allowances": [allowance(limit)]})
+        return lambda tx: put_plan(tx, plan, body)
+
+    def limit(tx):
+        return balance(tx, "u", None)["allowances"][0]["limit"]
+
+    service.run(set_limit(100))
+    service.run(charge(service, "a", 1))
+    fail_appends(LedgerUnavailable, 1, after_commit=False)
+    service.writer.commit([Command(set_limit(10**9)), Command(limit)])
+    service.run(set_limit(5, "unrelated"))
+    assert service.run(limit) == 100
