@@ -73,10 +73,6 @@ class Catalogue:
     ) -> PriceSchedule | None:
         from genai_prices.data_snapshot import DataSnapshot
 
-        if provider_name is None and "/" in model_name.removeprefix("models/"):
-            maker, _, name = model_name.partition("/")  # As gateways write it: openai/gpt-4o.
-            if schedule := self._find_schedule(maker, name, tier, speed):
-                return schedule
         # A snapshot remembers every name that it is asked for, so none is kept.
         snapshot = DataSnapshot(self._providers, from_auto_update=False)
         try:

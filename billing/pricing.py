@@ -41,7 +41,11 @@ class Pricer:
                 provider = usage.provider and usage.provider.lower()
                 if price := prices.get((provider, model)) or prices.get((None, model)):
                     return Rates.from_micros(*astuple(price)).cost_micros(usage), "operator"
-        return self.catalogue(tx).cost_micros(usage, at), "catalogue"
+        cost = self.catalogue(tx).cost_micros(usage, at)
+        if cost is None and usage.provider is None and "/" in usage.model:
+            maker, _, model = usage.model.partition("/")  # As gateways write it: openai/gpt-4o.
+            return self._cost(tx, replace(usage, provider=maker, model=model), at)
+        return cost, "catalogue"
 
     def catalogue(self, tx: Transaction) -> Catalogue:
         adopted = config_of(tx).catalogue
