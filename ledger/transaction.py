@@ -173,13 +173,13 @@ class Transaction:
             self.batch.free_claims.discard(claim)  # The unique index checks it now.
         self._fold(state, event, stored)
 
-    def events(self, stream: str, after: int, through: int) -> Iterator[Event]:
+    def events(self, stream: str, after: int, through: int) -> Iterator[Recorded]:
         committed = min(through, self.batch.read_versions[stream])
         rows = chain(
             takewhile(lambda row: row[1] <= committed, self._log.tails({stream: after})),
             (row for row in self.batch.rows if row[0] == stream and after < row[1] <= through),
         )
-        return (decode(topic, stored) for _, _, topic, _, stored in rows)
+        return map(recorded, rows)
 
     def event(self, stream: str, version: int) -> Event | None:
         if version > self.batch.read_versions.get(stream, version):
@@ -243,7 +243,8 @@ class Transaction:
             del self.batch.read_versions[stream]  # The primary key checks these.
         return self.batch
 
-    def keep(self) -> None:
+    def keep(self, position: int) -> None:
+        self.batch.position = position
         self._cache.accounts.update(self.batch.registered)
 
     def discard(self) -> None:

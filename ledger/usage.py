@@ -29,6 +29,7 @@ class Usage(Struct, frozen=True, omit_defaults=True, rename="camel", gc=False):
     estimated: bool = False
     cost_micros: Micros | None = None  # None while no price is known. Leaves out `advisors`.
     priced_by: PricedBy | None = None
+    saved_micros: Micros = 0  # What the app would have paid, had it served this itself.
     advisors: "tuple[Usage, ...]" = ()  # Other models that the call consulted, billed separately.
 
     @property

@@ -74,27 +74,26 @@ class Writer:
         return group.outcomes
 
     def _attempt(self, group: "_Group", *, trusting: bool) -> bool:
-        committed = False
+        committed = None
         try:
             with self.database.session() if trusting else self.database.locked() as session:
-                if group.was_committed(Log(session)):
-                    return True
-                tx = self._decide(group, session, trusting=trusting)
-                group.in_doubt = True
-                stored = session.append(tx.finish())
-                group.in_doubt = stored
-                if not stored and not trusting:
+                if (position := group.read_back(Log(session))) is None:
+                    tx = self._decide(group, session, trusting=trusting)
+                    batch = tx.finish()
+                    group.in_doubt = True
+                    position = session.append(batch)
+                    group.in_doubt = position is not None
+                    guessed_wrong = tx.surprised or position is None
+                    self._caution = _CAUTIOUS_GROUPS if guessed_wrong else max(self._caution - 1, 0)
+                if position is None and not trusting:
                     raise LedgerUnavailable("the log changed while it was locked; try again")
-            committed = stored
+            committed = position
         finally:
-            if group.tx and committed:
-                group.tx.keep()
+            if group.tx and committed is not None:
+                group.tx.keep(committed)
             elif group.tx:
                 group.tx.discard()
-        self._caution = (
-            _CAUTIOUS_GROUPS if tx.surprised or not stored else max(self._caution - 1, 0)
-        )
-        return stored
+        return committed is not None
 
     def _decide(self, group: "_Group", session: Session, *, trusting: bool) -> Transaction:
         log, now = Log(session), self.clock()
@@ -138,8 +137,8 @@ class _Group:
                 outcomes.append(error)
         return True
 
-    def was_committed(self, log: Log) -> bool:
-        """Reads back a commit whose reply was lost, so that it is not decided a second time."""
+    def read_back(self, log: Log) -> int | None:
+        """Finds a commit whose reply was lost, so that it is not decided a second time."""
         if not (self.in_doubt and self.tx and (rows := self.tx.batch.rows)):
-            return False
-        return sorted(log.at(row[:2] for row in rows)) == sorted(rows)
+            return None
+        return log.head() if sorted(log.at(row[:2] for row in rows)) == sorted(rows) else None

@@ -1,35 +1,53 @@
-"""What is left of an account's allowances at a time."""
+"""What is left of an account's allowances and credit at a time."""
 
 from typing import NamedTuple
 
-from ledger.instants import Instant
+from ledger.events.money import CreditGranted, CreditRevoked
+from ledger.events.runs import charges_of
+from ledger.instants import NEVER, Instant
 from ledger.transaction import Transaction
 from projections.account import Account
-from projections.plans import Allowance
-from projections.tallies import Tally
+from projections.standing import Rule, Standing, counted
+from projections.tallies import Rolling, Tally
 from projections.verdict import held_now
-from projections.windows import Window
+from projections.wallet import Wallet
 
 
 class Reading(NamedTuple):
-    allowance: Allowance
-    window: Window
+    rule: Rule
+    start: Instant
+    resets_at: Instant | None
     used: int
     held: int
 
 
-def readings(tx: Transaction, account: Account, at: Instant) -> list[Reading]:
-    plan = account.plan_at(tx, at)
-    if at == tx.now:
-        tallies = account.standing(tx, at).allowances
-    else:
-        tallies = []
-        for allowance in plan.plan.allowances if plan else ():
-            start, end = account.window_of(allowance, at)
-            until_then = Tally(allowance.gauge, start, min(end, at + 1))
-            tallies.append((allowance, account.count(tx, until_then)))
+def readings(tx: Transaction, account: Account, standing: Standing, at: Instant) -> list[Reading]:
     lapsed = account.lapsed(max(at, tx.now))
-    return [
-        Reading(allowance, account.window_of(allowance, at), tally.used, held_now(tally, lapsed))
-        for allowance, tally in tallies
-    ]
+    found = []
+    for rule in standing.rules:
+        tally, gauge, (start, end) = rule.tally, rule.tally.gauge, rule.window
+        if gauge.span:
+            start = at - gauge.span
+        if at != tx.now:
+            kind = Rolling if gauge.span else Tally
+            until_then = kind(gauge, start + bool(gauge.span), min(end, at + 1))
+            tally = counted(tx, account, until_then, rule.member)
+        resets_at = tally.frees(1) if isinstance(tally, Rolling) else None if end == NEVER else end
+        held = held_now(tally, rule.member, lapsed)
+        found.append(Reading(rule, start, resets_at, tally.used, held))
+    return found
+
+
+def wallet_at(tx: Transaction, account: Account, at: Instant) -> Wallet:
+    """For a time before the last event, folds the credit again from its first grant."""
+    if at >= account.last_at or not account.wallet.grants:
+        return account.wallet
+    past = Account(account.stream)
+    for _, past.version, event in tx.events(
+        account.stream, min(account.wallet.grants) - 1, account.version
+    ):
+        if event.at > at:
+            break
+        if isinstance(event, (CreditGranted, CreditRevoked)) or charges_of(event):
+            past.apply(event)
+    return past.wallet

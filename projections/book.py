@@ -4,62 +4,95 @@ from collections.abc import Callable, Iterable
 
 from msgspec import Struct
 
-from ledger.events.base import Event
+from ledger.events.base import Recorded
 from ledger.events.runs import Hold, Run
 from ledger.instants import DAY, HOUR, Instant
-from projections.tallies import Entry, Gauge, Tally, entries_of
+from projections.entries import Entry, entries_of
+from projections.tallies import Gauge, Rolling, Tally
 from projections.windows import Window
 
-History = Callable[[int, int], Iterable[Event]]  # After one version, through another.
+History = Callable[[int, int], Iterable[Recorded]]  # After one version, through another.
 
 _MAX_MARKS = 32
 _IDLE_TALLY_LIFE = 35 * DAY
 
 
-class Book(Struct):
-    tallies: list[Tally] = []
+class Book(Struct, omit_defaults=True):
+    tallies: list[Tally | Rolling] = []
+    member_tallies: dict[str, list[Tally | Rolling]] = {}
     recent: list[Entry] = []  # Everything after the last mark.
     marks: list[tuple[int, Instant]] = []  # No usage up to this version is later than this time.
+    member_marks: dict[str, Instant] = {}  # The same for each member, at the last mark.
 
     def count(self, entry: Entry) -> None:
         self.recent.append(entry)
-        for tally in self.tallies:
+        for tally in self._of_run(entry.run) if entry.run.member else self.tallies:
             tally.count(entry)
 
     def hold(self, run: Run, hold: Hold, sign: int) -> None:
-        for tally in self.tallies:
+        for tally in self._of_run(run) if run.member else self.tallies:
             tally.held += sign * tally.share(run, hold)
 
-    def find(self, gauge: Gauge, window: Window) -> Tally | None:
-        for tally in self.tallies:
-            if (tally.start, tally.end) == window and tally.gauge == gauge:
+    def _of_run(self, run: Run) -> list[Tally]:
+        return self.tallies + self.member_tallies.get(run.member or "", [])
+
+    def kept_for(self, member: str | None) -> list[Tally]:
+        return self.member_tallies.setdefault(member, []) if member else self.tallies
+
+    def find(self, gauge: Gauge, window: Window, member: str | None) -> Tally | None:
+        for tally in self.kept_for(member):
+            if tally.gauge == gauge and (gauge.span or (tally.start, tally.end) == window):
                 return tally
         return None
 
-    def recount(self, tally: Tally, history: History) -> None:
-        """Reads the log only if usage that is no longer at hand may fall in the window."""
-        if self.marks and self.marks[-1][1] >= tally.start:
+    def needs_history(self, start: Instant, member: str | None) -> bool:
+        """Whether usage that is no longer at hand may fall in a window."""
+        if member:
+            return self.member_marks.get(member, -1) >= start
+        return bool(self.marks) and self.marks[-1][1] >= start
+
+    def recount(self, tally: Tally, member: str | None, history: History) -> None:
+        if self.needs_history(tally.start, member):
             after = max((version for version, at in self.marks if at < tally.start), default=0)
-            for event in history(after, self.marks[-1][0]):
-                for entry in entries_of(event):
-                    tally.count(entry)
-        for entry in self.recent:
-            tally.count(entry)
+            for _, _, event in history(after, self.marks[-1][0]):
+                _count_all(tally, entries_of(event), member)
+        _count_all(tally, self.recent, member)
 
     def shed(self, version: int) -> None:
         if not self.recent:
             return
-        latest = max(entry.reported_at for entry in self.recent)
-        self.marks.append((version, max(latest, self.marks[-1][1] if self.marks else 0)))
+        latest = self.marks[-1][1] if self.marks else 0
+        for entry in self.recent:
+            if entry.reported_at > latest:
+                latest = entry.reported_at
+            if (member := entry.run.member) and entry.reported_at > self.member_marks.get(
+                member, 0
+            ):
+                self.member_marks[member] = entry.reported_at
+        self.marks.append((version, latest))
         self.recent = []
-        if len(self.marks) > _MAX_MARKS:
+        if len(marks := self.marks) > _MAX_MARKS:
             # Losing the mark that is closest to its neighbours in time lengthens recounts least.
-            marks = self.marks
             del marks[min(range(1, _MAX_MARKS), key=lambda i: marks[i + 1][1] - marks[i - 1][1])]
 
-    def prune(self, now: Instant) -> None:
-        self.tallies = [
-            tally
-            for tally in self.tallies
-            if tally.wanted_at + (_IDLE_TALLY_LIFE if tally.end + HOUR > now else HOUR) > now
-        ]
+    def prune(self, now: Instant) -> bool:
+        """Drops the tallies that nothing has asked for lately, and says if there were any."""
+        pruned = False
+        for tallies in (self.tallies, *self.member_tallies.values()):
+            kept = [
+                tally
+                for tally in tallies
+                if tally.wanted_at + (_IDLE_TALLY_LIFE if tally.end + HOUR > now else HOUR) > now
+            ]
+            if len(kept) < len(tallies):
+                tallies[:], pruned = kept, True
+            for tally in kept:
+                if isinstance(tally, Rolling):
+                    tally.advance(now)
+        return pruned
+
+
+def _count_all(tally: Tally, entries: list[Entry], member: str | None) -> None:
+    for entry in entries:
+        if member is None or entry.run.member == member:
+            tally.count(entry)

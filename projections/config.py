@@ -6,9 +6,12 @@ from ledger.events.base import Event
 from ledger.events.config import (
     CatalogueAdopted,
     DefaultPlanSet,
+    ExchangeRateSet,
+    GuardsSet,
     KeyCreated,
     KeyRevoked,
     PlanDefined,
+    PlanMigrated,
     Price,
     PriceSet,
 )
@@ -16,6 +19,7 @@ from ledger.instants import NEVER, Instant
 from ledger.state import State
 from ledger.transaction import Transaction
 from projections.plans import Plan
+from router.money import Micros
 
 CONFIG = "config"
 
@@ -33,6 +37,9 @@ class Config(State):
     plans: dict[str, list[PlanVersion]] = {}
     default_plan: str | None = None
     prices: dict[tuple[str | None, str], Price] = {}  # By provider and model.
+    migrations: dict[str, list[PlanMigrated]] = {}
+    guards: GuardsSet = GuardsSet(0)
+    exchange_rates: dict[str, dict[Instant, Micros]] = {}  # By currency, then since when.
     catalogue: CatalogueAdopted | None = None
     keys: dict[str, KeyCreated] = {}  # By id, revoked ones too.
     live_keys: dict[str, KeyCreated] = {}  # By digest.
@@ -45,6 +52,12 @@ class Config(State):
                 self.plans.setdefault(event.plan, []).append(version)
             case DefaultPlanSet():
                 self.default_plan = event.plan
+            case PlanMigrated():
+                self.migrations.setdefault(event.plan, []).append(event)
+            case GuardsSet():
+                self.guards = event
+            case ExchangeRateSet():
+                self.exchange_rates.setdefault(event.currency, {})[event.since] = event.usd_micros
             case PriceSet(price=None):
                 self.prices.pop((event.provider, event.model), None)
             case PriceSet(price=Price() as price):
@@ -58,6 +71,14 @@ class Config(State):
 
     def latest(self, plan: str | None) -> PlanVersion | None:
         return None if plan is None else self.plans[plan][-1]
+
+    def plan_version(self, plan: str, version: int) -> PlanVersion:
+        return self.plans[plan][version - 1]
+
+    def in_force(self, plan: str, at: Instant) -> PlanVersion:
+        """The first version also answers for the time before it."""
+        versions = self.plans[plan]
+        return next((each for each in reversed(versions) if each.defined_at <= at), versions[0])
 
 
 def config_of(tx: Transaction) -> Config:

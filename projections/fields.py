@@ -14,19 +14,24 @@ from pydantic import (
     Field,
     PlainValidator,
     StringConstraints,
+    ValidationError,
     WithJsonSchema,
 )
 from pydantic.alias_generators import to_camel
+from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from ledger.errors import InvalidRequest
 from ledger.instants import Instant, from_datetime
 from router.money import MAX_AMOUNT
+
+Problems = list[tuple[tuple[str | int, ...], str]]  # Each with its place in the value.
 
 MAX_TAGS = 20
 MAX_PROBLEMS_NAMED = 20
 
 _PRINTABLE = r"^[^\x00-\x1f\x7f-\x9f]*$"
 _SLUG = r"^[A-Za-z0-9][A-Za-z0-9._:-]*$"
+_CURRENCY = r"^[A-Za-z]{3}$"
 _LATEST = from_datetime(datetime(2200, 1, 1, tzinfo=UTC))
 
 
@@ -75,6 +80,7 @@ Flag = Annotated[bool, Field(strict=True)]
 Text = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_PRINTABLE)]
 Slug = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=_SLUG)]
 Tags = Annotated[dict[Text, Text], Field(max_length=MAX_TAGS)]
+Currency = Annotated[str, StringConstraints(pattern=_CURRENCY, to_lower=True)]
 Zone = Annotated[Text, AfterValidator(parse_zone)]
 Time = Annotated[
     Instant, PlainValidator(parse_time), WithJsonSchema({"type": "string", "format": "date-time"})
@@ -88,17 +94,28 @@ _PLAIN_WORDS = {
     "model_attributes_type": "should be an object",
     "tuple_type": "should be a list",
     _PRINTABLE: "should be printable text, with no control characters",
+    _CURRENCY: "should be a three-letter currency code, such as usd",
     _SLUG: "should be letters, digits and . _ : - only",
 }
 
 
 def invalid(errors: Iterable[Mapping[str, Any]], prefix: str = "") -> InvalidRequest:
     """Turns pydantic's errors into one that names every field. It never repeats a value."""
-    problems = [{"field": _place(error["loc"]), "message": _explain(error)} for error in errors]
+    problems = [{"field": _place(place), "message": why} for place, why in _faults(errors)]
     named = problems[:MAX_PROBLEMS_NAMED]
     message = "; ".join(f"{each['field']}: {each['message']}" for each in named)
     more = f"; and {len(problems) - len(named)} more" if len(problems) > len(named) else ""
     return InvalidRequest(prefix + message + more, problems=named)
+
+
+def _faults(errors: Iterable[Mapping[str, Any]]) -> Problems:
+    """A list that is too short only because its items were refused is no fault of its own."""
+    faults: Problems = []
+    for error in errors:
+        place = tuple(error["loc"])
+        if not (error["type"] == "too_short" and faults and faults[-1][0][: len(place)] == place):
+            faults.append((place, _explain(error)))
+    return faults
 
 
 def _place(location: Iterable[str | int]) -> str:
@@ -111,3 +128,18 @@ def _explain(error: Mapping[str, Any]) -> str:
     message: str = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
     message = re.sub(r"^(Tuple|List|Dictionary|String) | after validation", "", message)
     return _PLAIN_WORDS.get(kind, message.replace(" at line 1 column", " at column"))
+
+
+def refuse(problems: Problems, earlier: ValidationError | None = None) -> None:
+    """For a validator that finds several faults: raises them all, each at its own place."""
+    found = _faults(earlier.errors()) if earlier else []
+    if found or problems:
+        details = [
+            InitErrorDetails(
+                type=PydanticCustomError("contradiction", "{why}", {"why": why}),
+                loc=place,
+                input=None,
+            )
+            for place, why in (*found, *problems)
+        ]
+        raise ValidationError.from_exception_data("runtab", details)

@@ -1,6 +1,7 @@
 """Model names. A provider answers with a dated name for the model that was asked for."""
 
 import re
+from fnmatch import fnmatchcase
 from functools import lru_cache
 
 _DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
@@ -11,3 +12,10 @@ def spellings(model: str) -> tuple[str, ...]:
     """The name in lower case and, if it ends in a date, the same without it."""
     name = model.lower()
     return tuple(dict.fromkeys((name, _DATE.sub("", name))))
+
+
+@lru_cache(maxsize=4096)
+def is_one_of(model: str | None, patterns: tuple[str, ...]) -> bool:
+    """Patterns are in lower case, and may have `*` in them."""
+    names = spellings(model) if model else ()
+    return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)

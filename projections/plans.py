@@ -1,18 +1,51 @@
 """What an operator can say in a plan."""
 
-from collections import Counter
+import re
+from decimal import Decimal
+from fractions import Fraction
 from functools import cached_property
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, Field, field_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    PlainSerializer,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    WrapValidator,
+    model_validator,
+)
 
-from projections.fields import Count, Model, Slug
+from ledger.instants import DAY, HOUR, MINUTE, SECOND
+from projections.fields import Count, Currency, Flag, Model, Problems, Slug, Tags, Text, refuse
+from projections.overage import Overage
 from projections.tallies import METERS, Gauge, Meter
 from router.classes import DEFAULT_ORDER, ClassSpelling, CostClass, class_of
 
 MAX_ALLOWANCES = 50
+MAX_SPAN = 366 * DAY
 
-Per = Literal["period", "day", "week", "month", "lifetime"]
+CALENDAR = ("period", "day", "week", "month")
+
+_DURATION = re.compile(r"P(?:(\d+)W)?(?:(\d+)D)?(?:T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+)S)?)?", re.ASCII)
+
+
+def span_of(per: str | None) -> int:
+    """The length of a rolling window, or 0."""
+    parts = match.groups(0) if (match := _DURATION.fullmatch(per or "")) else ()
+    return sum(int(n) * unit for n, unit in zip(parts, _UNITS, strict=False))
+
+
+_UNITS = (7 * DAY, DAY, HOUR, MINUTE, SECOND)
+
+
+def _checked_per(per: str) -> str:
+    if per in (*CALENDAR, "lifetime") or 0 < span_of(per) <= MAX_SPAN:
+        return per
+    raise ValueError(
+        "should be period, day, week, month, lifetime, or a rolling duration of up to 366 days "
+        "in weeks, days, hours, minutes or seconds, such as PT5H or P30D"
+    )
 
 
 def classes_of(spellings: tuple[ClassSpelling, ...]) -> tuple[CostClass, ...]:
@@ -22,20 +55,106 @@ def classes_of(spellings: tuple[ClassSpelling, ...]) -> tuple[CostClass, ...]:
 Classes = Annotated[
     tuple[ClassSpelling, ...], Field(min_length=1, max_length=16), AfterValidator(classes_of)
 ]
+Percent = Annotated[Count, Field(ge=1, le=1000)]
 
 
-class Allowance(Model):
+class Cap(Model):
+    """An allowance with no money in it, which a user may also have of their own."""
+
     id: Slug
     meter: Meter
     limit: Count
     """0 allows none."""
-    per: Per
-    """`period` runs monthly from the user's start date. The others follow their calendar."""
+    per: Annotated[Text, AfterValidator(_checked_per)] | None = None
+    """`period`, `day`, `week`, `month`, `lifetime`, or a rolling duration such as `PT5H`."""
     classes: Classes = ("app",)
+    models: Annotated[tuple[Text, ...], Field(min_length=1, max_length=100)] | None = None
+    """Covers only these models. `*` stands for any text."""
+    tags: Tags | None = None
+    """Covers only runs that have all of these tags."""
+    soft: Flag = False
+    """Raises alerts, but refuses nothing."""
+    alert_at: Annotated[tuple[Percent, ...], Field(max_length=10)] = (80, 100)
+    """Percentages of the limit."""
+
+    @model_validator(mode="after")
+    def _agrees_with_itself(self) -> Self:
+        refuse(self._contradictions())
+        return self
+
+    def _contradictions(self) -> Problems:
+        if self.meter == "concurrentRuns":
+            return [(("per",), "does not go with concurrentRuns")] if self.per else []
+        return [] if self.per else [(("per",), "is required")]
 
     @cached_property
     def gauge(self) -> Gauge:
-        return Gauge(METERS.index(self.meter), classes_of(self.classes))
+        return Gauge(
+            METERS.index(self.meter),
+            classes_of(self.classes),
+            tuple(model.lower() for model in self.models or ()),
+            tuple(sorted((self.tags or {}).items())),
+            span_of(self.per),
+        )
+
+
+class Allowance(Cap):
+    rollover: Count | None = None
+    """The most that may carry over, unused, into the next window."""
+    credits: Flag | None = None
+    """Credit extends this allowance, and not the first that meters `app` cost per `period`."""
+    overage: Overage | None = None
+    """Bills usage past the limit. Without it, the limit is hard."""
+
+    def _contradictions(self) -> Problems:
+        overage, is_cost = self.overage, self.meter == "costMicros"
+        by_period = overage and (overage.tiers or overage.package or overage.cap_micros is not None)
+        rules: list[tuple[object, str, str]] = [
+            (self.rollover is not None and self.per not in CALENDAR, "rollover", _NEEDS_RESET),
+            (self.credits and not is_cost, "credits", "needs the meter costMicros"),
+            (self.credits and self.soft, "credits", "does not go with soft"),
+            (overage and self.soft, "overage", "does not go with soft"),
+            (overage and self.meter == "concurrentRuns", "overage", "needs another meter"),
+            (by_period and self.per != "period", "overage", _NEEDS_PERIOD),
+            (
+                overage and overage.markup_percent is not None and not is_cost,
+                "overage",
+                _NEEDS_COST,
+            ),
+        ]
+        broken: Problems = [((field,), why) for is_broken, field, why in rules if is_broken]
+        return super()._contradictions() + broken
+
+
+_NEEDS_RESET = "needs a window that resets: period, day, week or month"
+_NEEDS_PERIOD = "has tiers, packages or a cap, which need `per` to be period"
+_NEEDS_COST = "has markupPercent, which needs the meter costMicros"
+
+
+def _checked_together(given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+    """Reads the list as it was sent, so that these faults are named beside all others."""
+    problems: Problems = []
+    items = (
+        [each if isinstance(each, dict) else {} for each in given]
+        if isinstance(given, list)
+        else []
+    )
+    ids = [item.get("id") for item in items[: MAX_ALLOWANCES + 1]]
+    for place, name in enumerate(ids):
+        if isinstance(name, str) and name in ids[:place]:
+            problems.append(((place, "id"), f"{name[:100]!r} is the id of an earlier allowance"))
+    marked = [place for place, item in enumerate(items) if item.get("credits") is True]
+    problems += [((place, "credits"), "only one allowance can have this") for place in marked[1:]]
+    try:
+        allowances = validate(given)
+    except ValidationError as error:
+        refuse(problems, error)
+    refuse(problems)
+    return allowances
+
+
+_TOGETHER = (Field(max_length=MAX_ALLOWANCES), WrapValidator(_checked_together))
+Caps = Annotated[list[Cap], *_TOGETHER]
 
 
 class Route(Model):
@@ -51,21 +170,70 @@ class Route(Model):
 
 class PlanPrice(Model):
     amount_micros: Count
-    currency: Annotated[str, Field(pattern="^[a-z]{3}$")] = "usd"
+    currency: Currency = "usd"
     interval: Literal["month", "year"] = "month"
+    """`period` allowances refill monthly either way."""
 
 
 class Plan(Model):
-    allowances: Annotated[tuple[Allowance, ...], Field(max_length=MAX_ALLOWANCES)]
+    allowances: Annotated[list[Allowance], *_TOGETHER]
     price: PlanPrice | None = None
+    trial_days: Annotated[Count, Field(le=730)] = 0
+    """An account gets one trial in its life. It has no base price and no overage."""
     route: Route = Route()
     default_estimate_micros: Count | None = None
     """The hold of a run that has neither an estimate nor a ceiling."""
+    credit_rate: Annotated[
+        Decimal, Field(gt=0, le=1000, decimal_places=6), PlainSerializer(float)
+    ] = Decimal(1)
+    """Credit burns at cost times this."""
+    credits_low_micros: Count = 0
+    """Raises an alert when credit falls to this."""
+    observe_only: Flag = False
+    """Refuses nothing, and records each 402 that it would have given."""
 
-    @field_validator("allowances")
-    @classmethod
-    def _ids_differ(cls, allowances: tuple[Allowance, ...]) -> tuple[Allowance, ...]:
-        counts = Counter(allowance.id for allowance in allowances)
-        if repeated := [name for name, count in counts.items() if count > 1]:
-            raise ValueError(f"more than one allowance has the id {', '.join(repeated)}")
-        return allowances
+    @model_validator(mode="after")
+    def _markup_is_in_dollars(self) -> Self:
+        refuse(
+            [
+                (("allowances", place, "overage", "markupPercent"), "needs the currency usd")
+                for place, each in enumerate(self.allowances)
+                if each.overage
+                and each.overage.markup_percent is not None
+                and self.currency != "usd"
+            ]
+        )
+        return self
+
+    @property
+    def currency(self) -> str:
+        return self.price.currency if self.price else "usd"
+
+    @property
+    def months(self) -> int:
+        return 12 if self.price and self.price.interval == "year" else 1
+
+    @property
+    def monthly_micros(self) -> Fraction:
+        return Fraction(self.price.amount_micros if self.price else 0, self.months)
+
+    @cached_property
+    def is_priced(self) -> bool:
+        return bool(self.monthly_micros or any(each.overage for each in self.allowances))
+
+    @cached_property
+    def credit_allowance(self) -> Allowance | None:
+        usual = (
+            each
+            for each in self.allowances
+            if (each.meter, each.per, each.soft) == ("costMicros", "period", False)
+            and "app" in each.classes
+            and each.credits is None
+        )
+        return next((each for each in self.allowances if each.credits), next(usual, None))
+
+    def allowance(self, allowance_id: str) -> Allowance | None:
+        return next((each for each in self.allowances if each.id == allowance_id), None)
+
+
+NO_PLAN = Plan(allowances=[])

@@ -10,6 +10,7 @@ from ledger.errors import NotFound
 from ledger.events.base import Event, Recorded
 from ledger.events.runs import (
     NO_HOLD,
+    Closure,
     Hold,
     Outcome,
     Run,
@@ -62,6 +63,8 @@ class RunState(Struct, omit_defaults=True, gc=False):
     usages: dict[int, Usage] = {}  # By the version that reported them.
     spent_micros: Micros = 0
     pinned_micros: Micros = 0
+    voided: bool = False
+    observed: Closure | None = None
 
     @staticmethod
     def begin(event: Event) -> "RunState | None":
@@ -76,6 +79,7 @@ class RunState(Struct, omit_defaults=True, gc=False):
                 event.hold,
                 event.decision[0].runtime,
                 event.max_cost_micros,
+                observed=event.observed,
             )
         if isinstance(event, RunRefused):
             return RunState(event.run, "refused")
@@ -96,8 +100,11 @@ class RunState(Struct, omit_defaults=True, gc=False):
             elif isinstance(event, TurnRecorded) and event.expires_at:
                 self.hold, self.expires_at = event.hold, event.expires_at
         elif isinstance(event, UsageAmended):
-            self.usages[event.version] = event.after
-            self.spent_micros += event.after.total_micros - event.before.total_micros
+            if event.before and event.after:
+                self.usages[event.version] = event.after
+                self.spent_micros += event.after.total_micros - event.before.total_micros
+            if event.runs:
+                self.voided = event.runs < 0
             self.pinned_micros -= event.released_micros
 
     def status_at(self, now: Instant) -> Status:

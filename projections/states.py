@@ -6,8 +6,14 @@ from projections.config import CONFIG, Config
 
 ANSWERS = "answers"  # Idempotency keys of requests that have no user.
 CATALOGUES = "catalogues"
+DELIVERIES = "deliveries"  # Attempts to send alerts.
 
-_SHARED: dict[str, type[State]] = {CONFIG: Config, ANSWERS: State, CATALOGUES: State}
+_SHARED: dict[str, type[State]] = {
+    CONFIG: Config,
+    ANSWERS: State,
+    CATALOGUES: State,
+    DELIVERIES: State,
+}
 
 
 def state_type(stream: str) -> type[State]:

@@ -1,67 +1,41 @@
 """How much of a meter was used in a window. A tally knows no plan: it is a sum over the log."""
 
+from bisect import bisect_left
 from typing import Literal, get_args
 
 from msgspec import Struct
 
-from ledger.events.base import Event
-from ledger.events.runs import Hold, Run, RunAdmitted, UsageAmended, UsageRecorded, UsageReported
+from ledger.events.runs import Hold, Run
 from ledger.instants import Instant
-from ledger.usage import Usage
+from projections.entries import Entry
+from projections.models import is_one_of
 from router.classes import CostClass
-from router.money import Micros
 
-Meter = Literal["runs", "costMicros", "tokens", "webSearches"]
+Meter = Literal["runs", "costMicros", "tokens", "webSearches", "concurrentRuns"]
 METERS: tuple[Meter, ...] = get_args(Meter)
-RUNS, COST, TOKENS, SEARCHES = range(len(METERS))
+RUNS, COST, TOKENS, SEARCHES, CONCURRENT = range(len(METERS))
 
-Amounts = tuple[int, int, int, int]  # In the order of METERS.
-
-
-class Entry(Struct, frozen=True, gc=False):
-    """One change to what an account has used."""
-
-    run: Run
-    reported_at: Instant
-    cost_class: CostClass
-    amounts: Amounts
-    pinned_micros: Micros = 0
+SLOTS_PER_SPAN = 1000
 
 
-def entries_of(event: Event) -> list[Entry]:
-    if isinstance(event, RunAdmitted):
-        return [Entry(event.run, event.at, event.run.tier, (1, 0, 0, 0))]
-    if isinstance(event, UsageReported) and event.usage:
-        runs = int(isinstance(event, UsageRecorded))
-        return usage_entries(event.run, event.reported_at, event.usage, runs, event.pinned_micros)
-    if isinstance(event, UsageAmended):
-        run, at = event.run, event.reported_at
-        return [
-            *usage_entries(run, at, event.before, 0, -event.released_micros, sign=-1),
-            *usage_entries(run, at, event.after),
-        ]
-    return []
-
-
-def usage_entries(
-    run: Run, at: Instant, usage: Usage, runs: int = 0, pinned_micros: Micros = 0, sign: int = 1
-) -> list[Entry]:
-    cost = sign * (usage.cost_micros or 0)
-    amounts = (runs, cost, sign * usage.tokens, sign * usage.web_searches)
-    entries = [Entry(run, at, usage.cost_class, amounts, pinned_micros)]
-    for advisor in usage.advisors:
-        entries += usage_entries(run, at, advisor, sign=sign)
-    return entries
-
-
-class Gauge(Struct, frozen=True, gc=False):
+class Gauge(Struct, frozen=True, omit_defaults=True, gc=False):
     """Which usage a tally counts."""
 
     meter: int
     classes: tuple[CostClass, ...]
+    models: tuple[str, ...] = ()
+    tags: tuple[tuple[str, str], ...] = ()
+    span: int = 0  # The length of a rolling window.
+
+    def covers(self, cost_class: CostClass, model: str | None, tags: dict[str, str] | None) -> bool:
+        if cost_class not in self.classes or (self.models and not is_one_of(model, self.models)):
+            return False
+        return not self.tags or (tags is not None and all(tags.get(k) == v for k, v in self.tags))
 
 
-class Tally(Struct, gc=False):
+class Tally(Struct, tag=True, omit_defaults=True, gc=False):
+    """Counts usage in the window in which its run started."""
+
     gauge: Gauge
     start: Instant
     end: Instant
@@ -69,16 +43,87 @@ class Tally(Struct, gc=False):
     used: int = 0
     held: int = 0
 
+    def measure(self, entry: Entry) -> int:
+        """What an entry would add to `used`."""
+        gauge, run = self.gauge, entry.run
+        if not self.start <= (entry.reported_at if gauge.span else run.started_at) < self.end:
+            return 0
+        if gauge.models and gauge.meter == RUNS and entry.moves_from is not None:
+            was = gauge.covers(run.tier, entry.moves_from, run.tags)
+            return gauge.covers(run.tier, entry.model, run.tags) - was
+        amount = entry.amounts[gauge.meter]
+        return amount if amount and gauge.covers(entry.cost_class, entry.model, run.tags) else 0
+
+    def pins(self, entry: Entry) -> int:
+        """What an entry would add to `held`."""
+        gauge, run = self.gauge, entry.run
+        is_inside = self.start <= (entry.reported_at if gauge.span else run.started_at) < self.end
+        if (
+            gauge.meter == COST
+            and is_inside
+            and gauge.covers(entry.cost_class, entry.model, run.tags)
+        ):
+            return entry.pinned_micros
+        return 0
+
     def count(self, entry: Entry) -> None:
-        gauge = self.gauge
-        if entry.cost_class in gauge.classes and self.start <= entry.run.started_at < self.end:
-            self.used += entry.amounts[gauge.meter]
-            if entry.pinned_micros and gauge.meter == COST:
-                self.held += entry.pinned_micros
+        self.used += self.measure(entry)
+        if entry.pinned_micros:
+            self.held += self.pins(entry)
 
     def share(self, run: Run, hold: Hold) -> int:
-        """How much of a run's hold is held here."""
+        """How much of an open run's hold is held here."""
         gauge = self.gauge
-        if run.tier in gauge.classes and self.start <= run.started_at < self.end:
-            return (0, hold.micros, hold.tokens, 0)[gauge.meter]
+        amount = (0, hold.micros, hold.tokens, 0, 1)[gauge.meter]
+        if amount and (gauge.span or self.start <= run.started_at < self.end):
+            return amount if gauge.covers(run.tier, run.model, run.tags) else 0
         return 0
+
+
+class Slot(Struct, array_like=True, gc=False):
+    number: int
+    latest: Instant
+    used: int = 0
+    pinned: int = 0
+
+
+class Rolling(Tally, tag=True):
+    """Counts usage from when it is reported. Usage within a thousandth of the span shares a slot,
+    and leaves with the latest of it, so memory is bounded and nothing leaves early.
+    """
+
+    slots: list[Slot] = []
+
+    def count(self, entry: Entry) -> None:
+        used, pinned = self.measure(entry), entry.pinned_micros and self.pins(entry)
+        if not (used or pinned):
+            return
+        at, slots = entry.reported_at, self.slots
+        number = at * SLOTS_PER_SPAN // self.gauge.span
+        place = len(slots) - 1
+        if place < 0 or slots[place].number != number:
+            place = bisect_left(slots, number, key=lambda slot: slot.number)
+            if place == len(slots) or slots[place].number != number:
+                slots.insert(place, Slot(number, at))
+        slot = slots[place]
+        slot.latest = max(slot.latest, at)
+        slot.used += used
+        slot.pinned += pinned
+        self.used += used
+        self.held += pinned
+
+    def advance(self, now: Instant) -> None:
+        slots, horizon = self.slots, now - self.gauge.span
+        while slots and slots[0].latest <= horizon:
+            slot = slots.pop(0)
+            self.used -= slot.used
+            self.held -= slot.pinned
+        if horizon >= self.start:
+            self.start = horizon + 1
+
+    def frees(self, amount: int) -> Instant | None:
+        """When this much will have left the window, or else all that is in it."""
+        for slot in self.slots:
+            if (amount := amount - slot.used - slot.pinned) <= 0 or slot is self.slots[-1]:
+                return slot.latest + self.gauge.span
+        return None

@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from ledger.events.runs import NO_HOLD, Ask, Closure, Hold
-from ledger.instants import NEVER
-from projections.account import Standing
+from ledger.instants import NEVER, Instant
+from projections.account import Account
+from projections.entries import Entry
 from projections.runs import RunState
-from projections.tallies import COST, TOKENS, Tally
+from projections.standing import Rule, Standing
+from projections.tallies import COST, TOKENS, Rolling, Tally
 from router.classes import METERED, CostClass
 from router.money import Micros
 
@@ -16,67 +18,111 @@ MAX_HOLD_MICROS = 1_000_000
 MAX_HOLD_TOKENS = 100_000
 
 
-def held_now(tally: Tally, released: Sequence[RunState]) -> int:
-    if not released:
-        return tally.held
-    return tally.held - sum(tally.share(state.run, state.hold) for state in released)
+def held_now(tally: Tally, member: str | None, released: Sequence[RunState]) -> int:
+    own = (state for state in released if member in (None, state.run.member))
+    return tally.held - sum(tally.share(state.run, state.hold) for state in own)
+
+
+def credit_units(standing: Standing, micros: Micros) -> int:
+    """How much cost this much credit pays for."""
+    return max(micros, 0) * standing.credit_rate.denominator // standing.credit_rate.numerator
+
+
+def overage_left(account: Account, rule: Rule) -> int:
+    due = account.dues.by_key.get(rule.due_key)
+    return max((rule.overage_units or 0) - (due.overage_units if due else 0), 0)
 
 
 class Room:
-    """What the allowances that cover a class leave for one run.
+    """What the rules that cover a class leave for one run.
 
-    `released` are runs whose holds no longer count. `pending` is what the asking run has used
-    beyond the tallies, by tally.
+    `released` are runs whose holds no longer count. `pending` is usage that the tallies do not
+    have yet. A run in progress passes both; it has no estimate left to fit.
     """
 
-    __slots__ = ("closure", "cost_class", "left", "limits")
+    __slots__ = ("closure", "cost_class", "credit", "included", "left", "limits", "window")
 
     def __init__(
         self,
+        account: Account,
         standing: Standing,
+        at: Instant,
         cost_class: CostClass,
+        ask: Ask,
         released: Sequence[RunState],
-        needed: Sequence[int] = (0, 0, 0, 0),
-        pending: Sequence[Tally] | None = None,
+        pending: Sequence[Entry] = (),
     ) -> None:
         self.cost_class = cost_class
         self.closure: Closure | None = None
-        self.left = [NEVER] * 4
-        self.limits = [NEVER] * 4
-        if standing.plan is None and cost_class == "app":
+        self.left = left_by_meter = [NEVER] * 5
+        self.limits = limits = [NEVER] * 5
+        self.credit = 0  # In units of cost, as is
+        self.included = NEVER  # what the allowance has left before credit is drawn,
+        self.window = 0  # in the window that starts here.
+        if standing.plan_id is None and cost_class == "app":
             self.closure = Closure(cost_class, "no_plan")
-        for place, (allowance, tally) in enumerate(standing.allowances):
-            if cost_class not in tally.gauge.classes:
-                continue
-            meter, limit = tally.gauge.meter, allowance.limit
-            used, held = tally.used, held_now(tally, released)
-            if pending:
-                used += pending[place].used
-                held += pending[place].held
-            left = limit - used - held
-            if left < self.left[meter]:
-                self.left[meter] = left
-            if limit < self.limits[meter]:
-                self.limits[meter] = limit
-            if left <= 0 or left < needed[meter]:
-                resets_at = None if tally.end == NEVER else tally.end
-                self._close(
-                    Closure(
-                        cost_class,
-                        "limit_reached",
-                        allowance.id,
-                        allowance.meter,
-                        limit,
-                        used,
-                        held,
-                        needed[meter] or None,
-                        resets_at,
-                    )
-                )
+        micros = ask.estimate_micros if cost_class in METERED else 0
+        needs = (0, micros or 0, ask.estimate_tokens or 0, 0, 0)
 
-    def _close(self, closure: Closure) -> None:
+        for rule in standing.rules:
+            tally, limit = rule.tally, rule.limit
+            if not tally.gauge.covers(cost_class, ask.model, ask.tags):
+                continue
+            meter, used = tally.gauge.meter, tally.used
+            held = held_now(tally, rule.member, released) if released else tally.held
+            left = limit - used
+            if rule.takes_credit:
+                self._find_credit(account, standing, at, rule, released)
+                self.included = max(left, 0) - held
+                left, limit = max(left, 0) + self.credit, limit + self.credit
+            if rule.overage_units is not None:
+                left = max(left, 0) + overage_left(account, rule)
+            for entry in pending:
+                unreported = tally.measure(entry)
+                used, left, held = used + unreported, left - unreported, held + tally.pins(entry)
+            left -= held
+            if limit < limits[meter]:
+                limits[meter] = limit
+            if rule.soft:
+                continue
+            if left < left_by_meter[meter]:
+                left_by_meter[meter] = left
+            if left <= 0 or left < needs[meter]:
+                self._close(rule, used, held, needs[meter], left)
+
+    def _find_credit(
+        self,
+        account: Account,
+        standing: Standing,
+        at: Instant,
+        rule: Rule,
+        released: Sequence[RunState],
+    ) -> None:
+        """Holds in this window are in its tally. Those of other windows are taken off here."""
+        self.window = window = rule.window.start
+        elsewhere = sum(micros for start, micros in account.wallet.held.items() if start != window)
+        if elsewhere:
+            elsewhere -= sum(each.hold.credit for each in released if each.hold.window != window)
+        self.credit = max(credit_units(standing, account.wallet.balance(at)) - elsewhere, 0)
+
+    def _close(self, rule: Rule, used: int, held: int, needed: int, left: int) -> None:
         """Of several spent allowances, the last to reset says when to come back."""
-        if not self.closure or (closure.resets_at or NEVER) > (self.closure.resets_at or NEVER):
+        resets_at = None if rule.window.end == NEVER else rule.window.end
+        if isinstance(rule.tally, Rolling):
+            resets_at = rule.tally.frees(max(needed, 1) - left)
+        allowance = rule.allowance
+        closure = Closure(
+            self.cost_class,
+            "limit_reached",
+            allowance.id,
+            allowance.meter,
+            rule.limit,
+            used,
+            held,
+            needed or None,
+            resets_at,
+        )
+        if not self.closure or _reopens(closure) > _reopens(self.closure):
             self.closure = closure
 
     def first_hold(self, ask: Ask, fallback_micros: Micros | None) -> Hold:
@@ -96,9 +142,12 @@ class Room:
     def cut(self, micros: Micros, tokens: int) -> Hold:
         if not (micros or tokens):
             return NO_HOLD
-        return Hold(min(micros, self.left[COST]), min(tokens, self.left[TOKENS]))
+        if self.closure is None:  # Otherwise the plan only observes.
+            micros, tokens = min(micros, self.left[COST]), min(tokens, self.left[TOKENS])
+        if self.credit and micros > self.included:
+            return Hold(micros, tokens, micros - max(self.included, 0), self.window)
+        return Hold(micros, tokens)
 
 
-def needs(ask: Ask, cost_class: CostClass) -> tuple[int, int, int, int]:
-    micros = ask.estimate_micros if cost_class in METERED else 0
-    return (0, micros or 0, ask.estimate_tokens or 0, 0)
+def _reopens(closure: Closure) -> Instant:
+    return 0 if closure.meter == "concurrentRuns" else closure.resets_at or NEVER

@@ -23,10 +23,17 @@ def add_months(moment: datetime, months: int) -> datetime:
     return moment.replace(year, month + 1, min(moment.day, monthrange(year, month + 1)[1]))
 
 
-def cycle_window(anchor: Instant, zone: str, at: Instant, months: int = 1) -> Window:
+def cycle_window(
+    anchor: Instant, zone: str, at: Instant, months: int = 1, phase: int = 0
+) -> Window:
+    """Cycles of so many months, one of which starts `phase` months after the anchor."""
     first, local = to_datetime(anchor, ZoneInfo(zone)), to_datetime(at, ZoneInfo(zone))
-    elapsed = (local.year - first.year) * 12 + local.month - first.month
-    return _around(at, lambda step: add_months(first, (elapsed // months + step) * months))
+    cycle = (months_between(first, local) - phase) // months
+    return _around(at, lambda step: add_months(first, (cycle + step) * months + phase))
+
+
+def months_between(first: datetime, last: datetime) -> int:
+    return (last.year - first.year) * 12 + last.month - first.month
 
 
 def calendar_window(unit: str, zone: str, at: Instant) -> Window:

@@ -1,6 +1,7 @@
 """Money is a whole number of micros: millionths of a currency's unit."""
 
 from decimal import ROUND_HALF_UP, Decimal
+from fractions import Fraction
 from typing import TypeAlias
 
 Micros: TypeAlias = int
@@ -25,3 +26,21 @@ def format_money(micros: Micros, currency: str = "usd") -> str:
     digits = f"{units:,}.{f'{fraction:06}'.rstrip('0'):0<2}"
     sign = "-" if micros < 0 else ""
     return f"{sign}${digits}" if currency == "usd" else f"{sign}{digits} {currency.upper()}"
+
+
+_WHOLE_UNIT_CURRENCIES = frozenset(
+    "bif clp djf gnf isk jpy kmf krw mga pyg rwf ugx vnd vuv xaf xof xpf".split()  # noqa: SIM905
+)
+_THREE_DECIMAL_CURRENCIES = frozenset({"bhd", "jod", "kwd", "omr", "tnd"})
+
+
+def minor_unit(currency: str) -> Micros:
+    """The smallest amount that can be charged."""
+    if currency in _WHOLE_UNIT_CURRENCIES:
+        return MICROS_PER_UNIT
+    return 1_000 if currency in _THREE_DECIMAL_CURRENCIES else 10_000
+
+
+def round_to_minor_unit(micros: Fraction, currency: str) -> Micros:
+    unit = minor_unit(currency)
+    return divide_half_up(micros.numerator, micros.denominator * unit) * unit

@@ -1,5 +1,7 @@
 """Events of an account's life, apart from its runs."""
 
+from msgspec import Raw
+
 from ledger.events.base import Event, Value
 from ledger.instants import Instant
 
@@ -15,6 +17,11 @@ class Term(Value, frozen=True):
     plan: str | None
     anchor: Instant  # Periods start at this wall-clock time each month,
     zone: str  # in this zone, which stays when the user moves so that no period shifts.
+    version: int = 0  # Of the plan, whose price holds until the account is migrated.
+    priced: bool = False  # Whether that version has a base price or overage.
+    phase: int = 0  # The months from the anchor to the start of a yearly price's year.
+    trial: bool = False
+    charged_from: Instant = 0  # No base price falls due before this.
 
 
 class Subscribed(Event, frozen=True):
@@ -23,6 +30,7 @@ class Subscribed(Event, frozen=True):
     topic = "account.subscribed"
 
     term: Term
+    upgrade: bool = False
 
 
 class DetailsSet(Event, frozen=True):
@@ -30,6 +38,29 @@ class DetailsSet(Event, frozen=True):
 
     time_zone: str
     stripe_customer: str | None = None
+
+
+class LimitsSet(Event, frozen=True):
+    topic = "account.limits_set"
+
+    allowances: Raw  # Caps of the user's own, besides those of their plan or team.
+    overrides: dict[str, int]  # Limits by allowance id,
+    plan: str | None  # while the account is on this plan.
+
+
+class Joined(Event, frozen=True):
+    topic = "account.joined"
+
+    team: str | None  # The account that now pays for this user. None is their own.
+    since: Instant
+
+
+class RolledOver(Event, frozen=True):
+    topic = "account.rolled_over"
+
+    allowance: str
+    window: Instant  # The start of the window that gets it.
+    amount: int
 
 
 class UserForgotten(Event, frozen=True):

@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Raw, field
 
 from ledger.events.base import Event, Value
+from ledger.instants import Instant
 from router.money import Micros
 
 Scope = Literal["admin", "runs", "read"]
@@ -69,3 +70,28 @@ class KeyRevoked(Event, frozen=True):
     topic = "key.revoked"
 
     key_id: str
+
+
+class PlanMigrated(Event, frozen=True):
+    """Subscribers on an earlier price move to this version's when they next renew."""
+
+    topic = "plan.migrated"
+
+    plan: str
+    version: int
+
+
+class GuardsSet(Event, frozen=True):
+    topic = "guards.set"
+
+    paused: bool = False
+    daily_budget_micros: Micros | None = None
+    monthly_budget_micros: Micros | None = None
+
+
+class ExchangeRateSet(Event, frozen=True):
+    topic = "exchange_rate.set"
+
+    currency: str
+    since: Instant
+    usd_micros: Micros  # For one unit of the currency.

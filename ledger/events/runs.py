@@ -10,7 +10,7 @@ from router.money import Micros
 from router.runs import Decision, Runtime
 
 Outcome = Literal["completed", "failed", "cancelled"]
-ClosureCode = Literal["limit_reached", "no_plan"]
+ClosureCode = Literal["limit_reached", "no_plan", "app_paused", "budget_reached"]
 StopReason = Literal[ClosureCode, "max_cost_reached", "unpriced", "run_ended"]
 
 
@@ -24,6 +24,8 @@ class Run(Value, frozen=True):
     member: str | None = None  # The user's opaque id, when the account is not their own.
     model: str | None = None
     tags: dict[str, str] | None = None
+    on_credit: bool = False  # Going past the credit that it started with leaves a debt.
+    history: bool = False  # It counts in spend and limits, but is never billed.
 
 
 class Ask(Value, frozen=True):
@@ -43,6 +45,8 @@ class Ask(Value, frozen=True):
 class Hold(Value, frozen=True):
     micros: Micros = 0
     tokens: int = 0
+    credit: Micros = 0  # The part of `micros` that the included allowance does not cover,
+    window: Instant = 0  # in the window that starts here.
 
 
 NO_HOLD = Hold()
@@ -62,6 +66,19 @@ class Closure(Value, frozen=True):
     resets_at: Instant | None = None
 
 
+class Charge(Value, frozen=True):
+    """The part of some usage that an allowance did not include. A correction's may be negative."""
+
+    allowance: str
+    window: Instant  # The start of the allowance's window,
+    period: Instant  # and of the account's period.
+    plan: str
+    version: int  # Whose price applies.
+    credit_units: int = 0  # Paid for with `credit_micros` of credit.
+    credit_micros: Micros = 0
+    overage_units: int = 0
+
+
 class RunDecided(Event, frozen=True):
     run: Run
     ask: Ask
@@ -76,6 +93,8 @@ class RunAdmitted(RunDecided, frozen=True):
 
     hold: Hold = NO_HOLD
     max_cost_micros: Micros | None = None
+    charges: tuple[Charge, ...] = ()
+    observed: Closure | None = None  # The 402 that a plan which only observes did not give.
 
 
 class RunRefused(RunDecided, frozen=True):
@@ -89,6 +108,7 @@ class UsageReported(Event, frozen=True):
     usage: Usage | None = None
     first: bool = True  # No earlier event of the run carried usage.
     pinned_micros: Micros = 0  # The hold that stands in for a cost that has no price yet.
+    charges: tuple[Charge, ...] = ()
 
     @property
     def reported_at(self) -> Instant:
@@ -132,7 +152,14 @@ class UsageAmended(Event, frozen=True):
     run: Run
     version: int
     reported_at: Instant
-    before: Usage
-    after: Usage
+    before: Usage | None  # None when a run with no usage is voided.
+    after: Usage | None
     first: bool
     released_micros: Micros = 0
+    runs: int = 0  # -1 voids the run itself, and 1 restores it.
+    reason: str | None = None  # None when usage gets the price that it was waiting for.
+    charges: tuple[Charge, ...] = ()
+
+
+def charges_of(event: Event) -> tuple[Charge, ...]:
+    return event.charges if isinstance(event, (RunAdmitted, UsageReported, UsageAmended)) else ()

@@ -3,19 +3,20 @@
 CREATE OR REPLACE FUNCTION runtab_append(
     streams text, versions text, topics text, claims text, states text,
     read_versions json, free_claims text, registered json, forgotten text, snapshots json
-) RETURNS boolean
+) RETURNS bigint
 LANGUAGE plpgsql
 -- Plans are cached from the first call, when the tables may still be empty.
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan
 SET lock_timeout = '{lock_wait_seconds}s'
 AS $$
 DECLARE
-    head bigint;
+    head bigint := 0;
+    appended bigint := 0;
 BEGIN
     IF streams <> '' OR snapshots IS NOT NULL THEN
         -- A stricter level would not see what was committed while this call waited for the lock.
         IF current_setting('transaction_isolation') <> 'read committed' THEN
-            RETURN false;
+            RETURN NULL;
         END IF;
         IF current_setting('synchronous_commit') = 'off' THEN
             PERFORM set_config('synchronous_commit', 'on', true);
@@ -31,7 +32,7 @@ BEGIN
     ) OR (free_claims <> '' AND EXISTS (
         SELECT FROM runtab_events WHERE claim = ANY (string_to_array(free_claims, E'\n'))
     )) THEN
-        RETURN false;
+        RETURN NULL;
     END IF;
 
     IF forgotten <> '' THEN
@@ -51,6 +52,7 @@ BEGIN
             string_to_array(topics, E'\n'), string_to_array(claims, E'\n'),
             string_to_array(states, E'\n')
         ) WITH ORDINALITY AS event (stream, version, topic, claim, state, place);
+        GET DIAGNOSTICS appended = ROW_COUNT;
     END IF;
     IF snapshots IS NOT NULL THEN
         DELETE FROM runtab_snapshots WHERE originator_id = ANY (
@@ -59,9 +61,9 @@ BEGIN
         SELECT each ->> 0, (each ->> 1)::bigint, each ->> 2, decode(each ->> 3, 'base64')
         FROM json_array_elements(snapshots) each;
     END IF;
-    RETURN true;
+    RETURN head + appended;
 EXCEPTION WHEN unique_violation THEN
     -- Another writer took a version, a claim or a name first.
-    RETURN false;
+    RETURN NULL;
 END
 $$

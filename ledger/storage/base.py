@@ -33,6 +33,7 @@ class Batch:
     forgotten: list[str] = field(default_factory=list)  # Opaque ids.
     read_versions: dict[str, int] = field(default_factory=dict)
     free_claims: set[str] = field(default_factory=set)
+    position: int = 0  # Of its last event in the log, once it is known to be committed.
 
     @property
     def writes(self) -> bool:
@@ -71,8 +72,11 @@ class Session(ABC):
     def has_table(self, table: str) -> bool: ...
 
     @abstractmethod
-    def append(self, batch: Batch) -> bool:
-        """Stores all of the batch, or none if anything that it relied on has changed."""
+    def append(self, batch: Batch) -> int | None:
+        """Stores the batch, and returns the position of its last event, or 0 if it has none.
+
+        Stores nothing, and returns None, if anything that it relied on has changed.
+        """
 
     @abstractmethod
     def track(self, tracking: Tracking) -> None:

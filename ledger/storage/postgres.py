@@ -113,6 +113,8 @@ class _Session(Session):
         )
 
     def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
+        if not rows:
+            return
         with self._connection.cursor().copy(f"COPY {table} FROM STDIN") as copy:
             for row in rows:
                 copy.write_row(row)
@@ -137,12 +139,12 @@ class _Session(Session):
         where = "schemaname = current_schema() AND tablename = ?"
         return bool(self.query(f"SELECT 1 FROM pg_tables WHERE {where}", table))
 
-    def append(self, batch: Batch) -> bool:
+    def append(self, batch: Batch) -> int | None:
         streams, versions, topics, claims, states = (
             zip(*batch.rows, strict=True) if batch.rows else [()] * 5
         )
         snapshots = [tuple(vars(each).values()) for each in batch.snapshots]
-        [(stored,)] = self.query(
+        [(position,)] = self.query(
             "SELECT runtab_append(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             "\n".join(streams),
             "\n".join(map(str, versions)),
@@ -155,7 +157,7 @@ class _Session(Session):
             "\n".join(batch.forgotten),
             _json(snapshots) if snapshots else None,
         )
-        return bool(stored)
+        return None if position is None else int(position)
 
     def track(self, tracking: Tracking) -> None:
         self._tracker._insert_tracking(self._connection.cursor(), tracking)

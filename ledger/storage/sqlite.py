@@ -151,18 +151,17 @@ class _Session(Session):
             self.query("BEGIN IMMEDIATE")
             yield
 
-    def append(self, batch: Batch) -> bool:
+    def append(self, batch: Batch) -> int | None:
         if not batch.writes:
-            return self._unchanged(batch)
+            return 0 if self._unchanged(batch) else None
         with self.locked():
             if not self._unchanged(batch):
-                return False
+                return None
             try:
-                self._write(batch)
+                return self._write(batch)
             except sqlite3.IntegrityError:
                 self.query("ROLLBACK")
-                return False
-        return True
+                return None
 
     def _unchanged(self, batch: Batch) -> bool:
         later = "originator_id = wanted.key AND originator_version = wanted.value + 1"
@@ -171,17 +170,19 @@ class _Session(Session):
             claims and self.look_up(claims, "1", EVENTS, "claim = wanted.key")
         )
 
-    def _write(self, batch: Batch) -> None:
+    def _write(self, batch: Batch) -> int:
         for account in batch.forgotten:
             self.query(f"DELETE FROM {DIRECTORY} WHERE account = ?", account)
         self.insert(DIRECTORY, list(batch.registered.items()))
         self.insert(f"{EVENTS} (originator_id,originator_version,topic,claim,state)", batch.rows)
+        position = (self._cursor.lastrowid or 0) if batch.rows else 0
         if batch.snapshots:
             self.query(
                 f"DELETE FROM {SNAPSHOTS} WHERE originator_id IN (SELECT value FROM json_each(?))",
                 encode([each.originator_id for each in batch.snapshots]).decode(),
             )
             self.insert(SNAPSHOTS, [tuple(vars(each).values()) for each in batch.snapshots])
+        return position
 
     def track(self, tracking: Tracking) -> None:
         self._tracker._insert_tracking(SQLiteCursor(self._cursor), tracking)

@@ -10,7 +10,8 @@ from ledger.chain import decode, hash_of
 from ledger.events.base import Recorded
 from ledger.storage.base import Database, Session
 from projections.reports import tables
-from projections.reports.fold import fold
+from projections.reports.fold_accounts import fold_accounts
+from projections.reports.fold_runs import fold_runs
 from projections.reports.tables import ANCHOR, FOLLOWER
 
 PAGE = 2000
@@ -46,30 +47,35 @@ class Follower:
             on_progress(min(position, head), head)
         return head
 
-    def reset(self) -> None:
+    @contextmanager
+    def still(self) -> Iterator[Session]:
+        """The tables, with every other writer kept out of them."""
         with self._turn, self._database.derived(write=True) as session:
+            yield session
+
+    def reset(self) -> None:
+        with self.still() as session:
             tables.recreate(session)
 
     def _fold_page(self, head: int) -> int:
-        with self._turn, self._database.derived(write=True) as session:
+        with self.still() as session:
             position = session.tracked(FOLLOWER)
             if position >= head:
                 return position
             page = self._database.recorder.select_notifications(position + 1, PAGE)
-            fold(
-                session,
-                [
-                    Recorded(str(e.originator_id), e.originator_version, decode(e.topic, e.state))
-                    for e in page
-                ],
-            )
+            events = [
+                Recorded(str(e.originator_id), e.originator_version, decode(e.topic, e.state))
+                for e in page
+            ]
+            fold_runs(session, events)
+            fold_accounts(session, events)
             session.track(Tracking(FOLLOWER, page[-1].id))
             session.query(f"UPDATE {ANCHOR} SET hash = ?", hash_of(page[-1].state).decode())
             return page[-1].id
 
     def _check_tables(self) -> None:
         """Starts over if the tables have another shape, or follow a log that has been replaced."""
-        with self._turn, self._database.derived(write=True) as session:
+        with self.still() as session:
             position = session.tracked(FOLLOWER)
             last = self._database.recorder.select_notifications(position, 1, stop=position)
             expected = (FOLLOWER, hash_of(last[0].state).decode() if last else "")

@@ -5,11 +5,11 @@ from typing import Literal, NamedTuple
 
 from ledger.instants import Instant
 from ledger.storage.base import Session
-from projections.reports.tables import RUNS, UNREPORTED
+from projections.reports.tables import LIMITED, RUNS, UNREPORTED
 from projections.runs import Status
 from projections.windows import LIFETIME, Window
 
-Filter = Literal[Status, "unreported", "unpriced"]
+Filter = Literal[Status, "unreported", "unpriced", "observed"]
 
 
 class Place(NamedTuple):
@@ -24,6 +24,7 @@ class RunQuery:
     window: Window = LIFETIME
     member: str | None = None
     status: Filter | None = None
+    team: str | None = None
     tier: str | None = None
     before: Place | None = None
 
@@ -36,6 +37,8 @@ def find_runs(session: Session, query: RunQuery, now: Instant) -> list[Place]:
         conditions.append(("version = 0 AND call = 0",))
         if query.status == "unreported":
             conditions.append((f"{UNREPORTED} AND (status <> 'open' OR expires_at <= ?)", now))
+        elif query.status == "observed":
+            conditions.append((f"{LIMITED} AND observed = 1",))
         elif query.status in ("open", "expired"):
             comparison = ">" if query.status == "open" else "<="
             conditions.append((f"status = 'open' AND expires_at {comparison} ?", now))
@@ -43,6 +46,8 @@ def find_runs(session: Session, query: RunQuery, now: Instant) -> list[Place]:
             conditions.append(("status = ?", query.status))
     if query.member:
         conditions.append(("member = ?", query.member))
+    if query.team:
+        conditions.append(("account = ?", query.team))
     if query.tier:
         conditions.append(("coalesce(tier, class) = ?", query.tier))
     if query.before:

@@ -10,8 +10,14 @@ from ledger.storage.base import Session
 from projections.reports.tables import MEASURES, RUNS, SLOT, TOTALS
 from projections.windows import Window, calendar_window
 
-GROUPS = ("class", "kind", "user", "plan", "provider", "model", "day")
+GROUPS = ("class", "kind", "user", "team", "plan", "provider", "model", "day")
 TAG = "tag."
+
+_PAYERS = {
+    "user": "member",
+    "team": "CASE WHEN account <> member THEN account END",
+    "account": "account",
+}
 
 Sums = dict[tuple[str | None, ...], list[int]]  # MEASURES, by the values of the groups.
 
@@ -22,10 +28,13 @@ class SpendQuery:
     window: Window
     zone: str = "UTC"
     member: str | None = None
+    team: str | None = None
+    classes: Sequence[str] = ()
 
     @property
     def needs_single_runs(self) -> bool:
-        return bool(self.member) or any(g == "user" or g.startswith(TAG) for g in self.groups)
+        by_payer = any(group in _PAYERS or group.startswith(TAG) for group in self.groups)
+        return bool(self.member or self.team or by_payer)
 
 
 def spend(session: Session, query: SpendQuery) -> Sums:
@@ -66,9 +75,15 @@ def _sources(query: SpendQuery, window: Window) -> list[tuple[str, Window]]:
 
 
 def _where(query: SpendQuery, window: Window) -> tuple[str, list[Instant | str]]:
-    if query.member:
-        return "member = ? AND at >= ? AND at < ?", [query.member, *window]
-    return "at >= ? AND at < ?", [*window]
+    where = "at >= ? AND at < ?"
+    values: list[Instant | str] = [*window]
+    for column, wanted in (("member", query.member), ("account", query.team)):
+        if wanted:
+            where += f" AND {column} = ?"
+            values.append(wanted)
+    if query.classes:
+        where += f" AND class IN ({', '.join('?' * len(query.classes))})"
+    return where, [*values, *query.classes]
 
 
 def _add_up(
@@ -83,7 +98,7 @@ def _add_up(
             columns.append(session.json_field.format("tags"))
             values.append(group.removeprefix(TAG))
         else:
-            columns.append("member" if group == "user" else group)
+            columns.append(_PAYERS.get(group, group))
     columns.append("apart")
     where, bounds = _where(query, window)
     return session.query(

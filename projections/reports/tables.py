@@ -8,6 +8,10 @@ from ledger.storage.base import Session, run_all
 FOLLOWER = "reports.1"
 RUNS = "runtab_runs"
 TOTALS = "runtab_totals"
+ACCOUNTS = "runtab_accounts"
+REVENUE = "runtab_revenue"
+MILESTONES = "runtab_milestones"
+OUTBOX = "runtab_outbox"
 ANCHOR = "runtab_anchor"
 
 SLOT = 15 * MINUTE  # Every time zone's day starts on a quarter of an hour.
@@ -22,6 +26,7 @@ MEASURES = (
     "cache_write_tokens",
     "web_searches",
     "unpriced",
+    "saved_micros",
 )
 
 
@@ -36,7 +41,9 @@ class Part(Struct, gc=False):
     call: int  # 0, or the number of an advisor.
     status: str | None = None
     expires_at: Instant = 0
-    tier: str | None = None
+    tier: str | None = None  # None on a refusal that had no route.
+    held_micros: int = 0  # While the run is open.
+    observed: int = 0
     reported: int = 0
     tags: str | None = None
     response_id: str | None = None
@@ -56,12 +63,16 @@ class Part(Struct, gc=False):
     cache_write_tokens: int = 0
     web_searches: int = 0
     unpriced: int = 0
+    saved_micros: int = 0
 
 
 DIMENSION_VALUES = slice(-len(MEASURES) - len(DIMENSIONS), -len(MEASURES))
 MEASURE_VALUES = slice(-len(MEASURES), None)
 
 UNREPORTED = "tier = 'app' AND reported = 0 AND status IN ('open', 'completed')"
+HOLDING = "tier = 'app' AND held_micros > 0"
+LIMITED = "((status = 'refused' AND tier IS NOT NULL) OR observed = 1)"  # Met a 402.
+OWN_COMPUTE = "tier <> 'app' AND status <> 'refused'"
 
 
 def recreate(session: Session) -> None:
@@ -69,17 +80,35 @@ def recreate(session: Session) -> None:
     dimensions = ", ".join(f"{name} {text} NOT NULL" for name in DIMENSIONS)
     measures = ", ".join(f"{name} bigint NOT NULL" for name in MEASURES)
     session.untrack(FOLLOWER)
-    run_all(session, (f"DROP TABLE IF EXISTS {table}" for table in (RUNS, TOTALS, ANCHOR)))
+    for table in (RUNS, TOTALS, ACCOUNTS, REVENUE, MILESTONES, OUTBOX, ANCHOR):
+        session.query(f"DROP TABLE IF EXISTS {table}")
     run_all(
         session,
         [
             f"CREATE TABLE {RUNS} (member {text}, at bigint, account {text}, run bigint,"
             f" version bigint, call integer, status {text}, expires_at bigint, tier {text},"
+            " held_micros bigint, observed integer,"
             f" reported integer, tags {text}, response_id {text}, {dimensions}, {measures},"
             " PRIMARY KEY (member, at, account, run, version, call))",
             f"CREATE INDEX runtab_runs_by_time ON {RUNS} (at)",
             f"CREATE INDEX runtab_runs_unpriced ON {RUNS} (at) WHERE unpriced > 0",
             f"CREATE INDEX runtab_runs_unreported ON {RUNS} (at) WHERE {UNREPORTED}",
+            f"CREATE INDEX runtab_runs_holding ON {RUNS} (expires_at) WHERE {HOLDING}",
+            f"CREATE INDEX runtab_runs_limited ON {RUNS} (at) WHERE {LIMITED}",
+            f"CREATE INDEX runtab_runs_own ON {RUNS} (member, at) WHERE {OWN_COMPUTE}",
+            # When each account's statements next need a look, and the version that asked for it.
+            f"CREATE TABLE {ACCOUNTS} (account {text} PRIMARY KEY, version bigint, due_at bigint)",
+            f"CREATE INDEX runtab_accounts_due ON {ACCOUNTS} (due_at)",
+            f"CREATE TABLE {REVENUE} (account {text}, closed integer, at bigint, plan {text},"
+            f" currency {text}, micros {text})",  # Text, as a line may not fit in 64 bits.
+            f"CREATE INDEX runtab_revenue_by_account ON {REVENUE} (account, closed)",
+            f"CREATE INDEX runtab_revenue_by_time ON {REVENUE} (at)",
+            f"CREATE TABLE {MILESTONES} (account {text}, kind {text}, at bigint)",
+            f"CREATE INDEX runtab_milestones_by_account ON {MILESTONES} (account, kind, at)",
+            f"CREATE TABLE {OUTBOX} (account {text}, version bigint, at bigint, attempts integer,"
+            " due_at bigint, delivered integer, PRIMARY KEY (account, version))",
+            f"CREATE INDEX runtab_outbox_due ON {OUTBOX} (due_at, at) WHERE due_at IS NOT NULL",
+            f"CREATE INDEX runtab_outbox_by_time ON {OUTBOX} (at)",
             f"CREATE TABLE {TOTALS} (at bigint, {dimensions}, {measures},"
             f" PRIMARY KEY (at, {', '.join(DIMENSIONS)}))",
             f"CREATE TABLE {ANCHOR} (follower {text}, hash {text})",

@@ -1,4 +1,4 @@
-"""Folds a page of events into the derived tables."""
+"""Folds a page of events into the rows of runs and their totals."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -37,7 +37,7 @@ _Row = tuple[Any, ...]
 _Key = tuple[str, int, int, int]  # Account, run, version, call.
 
 
-def fold(session: Session, events: Sequence[Recorded]) -> None:
+def fold_runs(session: Session, events: Sequence[Recorded]) -> None:
     """Takes out the rows that change, and puts them back. The totals follow from the rows."""
     taken = _take(session, events)
     parts: dict[_Key, Part] = {row[2:6]: Part(*row) for row in taken}
@@ -48,12 +48,13 @@ def fold(session: Session, events: Sequence[Recorded]) -> None:
             if isinstance(event, RunAdmitted):
                 part.status, part.runs = "open", 1
                 part.expires_at = event.at + event.ask.hold_seconds * SECOND
+                part.held_micros, part.observed = event.hold.micros, int(bool(event.observed))
             else:
-                part.status = "refused"
+                part.status, part.tier = "refused", event.run.tier if event.closures else None
         elif isinstance(event, UsageReported):
             _report(parts, account, version, event)
         elif isinstance(event, UsageAmended):
-            _set_usage(parts, account, event.run, 0 if event.first else event.version, event.after)
+            _amend(parts, account, event)
     rows = [astuple(part) for part in parts.values()]
     session.insert(RUNS, rows)
     _update_totals(session, rows, taken)
@@ -66,12 +67,23 @@ def _report(parts: dict[_Key, Part], account: str, version: int, event: UsageRep
     else:
         part = parts[account, event.run.number, 0, 0]
         if isinstance(event, RunFinished):
-            part.status = event.outcome
+            part.status, part.held_micros = event.outcome, 0
         elif isinstance(event, TurnRecorded) and event.expires_at:
-            part.expires_at = event.expires_at
+            part.expires_at, part.held_micros = event.expires_at, event.hold.micros
     if event.usage:
         part.reported = 1
         _set_usage(parts, account, event.run, 0 if event.first else version, event.usage)
+
+
+def _amend(parts: dict[_Key, Part], account: str, event: UsageAmended) -> None:
+    run, version = event.run, 0 if event.first else event.version
+    if event.runs:
+        whole = parts[account, run.number, 0, 0]
+        whole.runs, whole.reported = whole.runs + event.runs, 1
+    if event.before and event.after:
+        for call in range(1, len(event.before.calls)):
+            del parts[account, run.number, version, call]
+        _set_usage(parts, account, run, version, event.after)
 
 
 def _new_part(parts: dict[_Key, Part], account: str, run: Run, version: int, call: int) -> Part:
@@ -95,7 +107,8 @@ def _set_usage(parts: dict[_Key, Part], account: str, run: Run, version: int, us
         part.cache_read_tokens = used.cache_read_tokens
         part.cache_write_tokens = used.cache_write_tokens
         part.web_searches = used.web_searches
-        if part.cost_micros + used.tokens + used.web_searches > _OUTSIZE:
+        part.saved_micros = used.saved_micros
+        if part.cost_micros + used.saved_micros + used.tokens + used.web_searches > _OUTSIZE:
             part.apart = repr(key)
 
 

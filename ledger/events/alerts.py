@@ -1,0 +1,43 @@
+"""Events of alerts: raised in an account's stream, and sent from a stream of their own."""
+
+from typing import Literal
+
+from ledger.events.base import Event
+from ledger.instants import Instant
+from router.money import Micros
+
+AlertType = Literal["allowance.threshold", "allowance.reached", "credits.low"]
+
+
+class AlertRaised(Event, frozen=True):
+    topic = "alert.raised"
+
+    type: AlertType
+    plan: str | None
+    member: str | None = None  # Whose own cap it is, in a team.
+    allowance: str | None = None
+    meter: str | None = None
+    percent: int = 0
+    limit: int = 0
+    used: int = 0
+    window: Instant = 0
+    resets_at: Instant | None = None
+    credits_micros: Micros = 0
+
+
+class AlertAttempted(Event, frozen=True):
+    """Recorded before sending, so that one node makes each attempt and a crash is retried."""
+
+    topic = "alert.attempted"
+
+    account: str
+    version: int
+    attempt: int
+    retry_at: Instant | None  # None on the last attempt.
+
+
+class AlertDelivered(Event, frozen=True):
+    topic = "alert.delivered"
+
+    account: str
+    version: int

@@ -1,0 +1,61 @@
+"""Events of an account's credit and statements."""
+
+from typing import Literal
+
+from ledger.events.base import Event, Value
+from ledger.instants import Instant
+from router.money import Micros
+
+LineType = Literal["base", "proration", "overage", "credit"]
+
+
+class Payment(Value, frozen=True):
+    amount_micros: Micros
+    currency: str
+
+
+class CreditGranted(Event, frozen=True):
+    topic = "credit.granted"
+
+    amount_micros: Micros
+    expires_at: Instant | None = None
+    reason: str | None = None
+    paid: Payment | None = None  # None is a promotion.
+
+
+class CreditRevoked(Event, frozen=True):
+    topic = "credit.revoked"
+
+    grant: int  # The version that granted it.
+    amount_micros: Micros  # More than remains leaves a debt.
+    refunded: bool = False
+    reason: str | None = None
+
+
+class Source(Value, frozen=True):
+    """The charges behind a line: those with these values, between these versions."""
+
+    allowance: str
+    period: Instant
+    version: int
+    first: int
+    last: int
+
+
+class Line(Value, frozen=True):
+    type: LineType
+    description: str
+    quantity: int
+    amount_micros: Micros
+    plan: str
+    at: Instant  # When it was earned.
+    source: Source | None = None
+
+
+class StatementClosed(Event, frozen=True):
+    topic = "statement.closed"
+
+    start: Instant
+    end: Instant
+    currency: str
+    lines: tuple[Line, ...]
