@@ -2,14 +2,14 @@
 
 from typing import cast
 
-from ledger.errors import InvalidRequest
-from ledger.events.accounts import AccountOpened, Subscribed, Term
+from ledger.errors import InvalidRequest, NotFound
+from ledger.events.accounts import AccountOpened
 from ledger.instants import CLOCK_TOLERANCE, Instant
 from ledger.transaction import Transaction
 from projections.account import Account
-from projections.config import config_of
 
-USER = "user:"  # Starts a user's name in the directory.
+USER = "user:"  # These start the names in the directory.
+TEAM = "team:"
 
 
 def not_in_future(instant: Instant, now: Instant, field: str) -> Instant:
@@ -41,6 +41,13 @@ def open_account(tx: Transaction, name: str) -> Account:
     return account
 
 
-def start_on_default_plan(tx: Transaction, account: Account, since: Instant) -> None:
-    if not account.terms and (plan := config_of(tx).default_plan):
-        tx.append(account, Subscribed(tx.now, Term(since, plan, since, account.time_zone)))
+def known_account(tx: Transaction, name: str) -> Account:
+    if account := find_account(tx, name):
+        return account
+    raise NotFound(f"there is no {name.partition(':')[0]} with that id")
+
+
+def named(name: str | None) -> dict[str, str | None]:
+    """A name of the directory as answers show it. A forgotten user has none."""
+    kind, _, own = (name or USER).partition(":")
+    return {kind: own or None}

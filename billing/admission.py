@@ -1,94 +1,42 @@
 """The check before a run: one decision, one event."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal, NotRequired, cast
+from typing import Literal, NotRequired, cast
 
-from pydantic import Field, field_validator
 from typing_extensions import TypedDict
 
-from billing.accounts import account_at, open_account, start_on_default_plan
+from billing.accounts import account_at, open_account
 from billing.idempotency import key_reused
+from billing.payers import Payer, payer_at
 from billing.reasons import candidate_reason, closure_reason
 from billing.run_answers import RunAnswer, run_answer
 from billing.run_history import run_state
+from billing.service import Service
+from billing.subscriptions import preview_payer, start_on_default_plan
 from ledger.errors import RunEnded
 from ledger.events.base import Recorded
 from ledger.events.runs import Ask, Closure, ClosureCode, Run, RunAdmitted, RunRefused
-from ledger.instants import rfc3339
+from ledger.instants import NEVER, SECOND, Instant, rfc3339
 from ledger.transaction import Transaction
-from projections.account import Account, Standing
-from projections.fields import Count, Model, Tags, Text
-from projections.plans import Plan, Route
 from projections.runs import RunState, run_id
-from projections.verdict import Room, needs
-from router.classes import ClassSpelling, CostClass, class_of
-from router.runs import Runtime, narrow, route, winner
-
-MAX_HOLD_SECONDS = 7 * 24 * 3600
-MAX_RUNTIMES = 100
-
-_NO_PLAN = Plan(allowances=())
-
-
-class OwnRuntime(Model):
-    id: Text
-    cost_class: ClassSpelling = Field(alias="class")
-
-    @field_validator("cost_class")
-    @classmethod
-    def _is_the_users(cls, spelling: ClassSpelling) -> ClassSpelling:
-        if class_of(spelling) == "app":
-            raise ValueError(f"{spelling} is the app's compute, and runtimes are the user's own")
-        return spelling
-
-
-class StartRun(Model):
-    user: Text
-    estimate_micros: Count | None = None
-    """The run is refused unless this fits, and holds this much while it is open."""
-    estimate_tokens: Count | None = None
-    hold_seconds: Annotated[int, Field(strict=True, ge=1, le=MAX_HOLD_SECONDS)] = 900
-    """How long the run stays open without a turn or a finish."""
-    model: Text | None = None
-    provider: Text | None = None
-    tags: Tags | None = None
-    route: Route | None = None
-    """Narrows the plan's route: a class left out is not used, and the lower ceiling wins."""
-    runtimes: Annotated[tuple[OwnRuntime, ...], Field(max_length=MAX_RUNTIMES)] = ()
-    """The user's own compute that the app knows of."""
-
-    @field_validator("runtimes")
-    @classmethod
-    def _ids_differ(cls, runtimes: tuple[OwnRuntime, ...]) -> tuple[OwnRuntime, ...]:
-        if len({runtime.id for runtime in runtimes}) < len(runtimes):
-            raise ValueError("two runtimes have the same id")
-        return runtimes
-
-    def to_ask(self) -> Ask:
-        narrowed = self.route
-        return Ask(
-            self.hold_seconds,
-            self.estimate_micros,
-            self.estimate_tokens,
-            self.model,
-            self.provider,
-            self.tags or None,
-            narrowed.classes if narrowed and narrowed.order else None,
-            narrowed.max_cost_micros if narrowed else None,
-            tuple([Runtime(each.id, class_of(each.cost_class)) for each in self.runtimes]),
-        )
+from projections.standing import Standing
+from projections.verdict import Room
+from router.classes import CostClass
+from router.runs import narrow, route, winner
 
 
 class Refusal(TypedDict):
     code: Literal[ClosureCode, "no_route", "serve_in_app"]
     message: str
     runId: NotRequired[str]
+    plan: NotRequired[str | None]
     allowance: NotRequired[str]
     meter: NotRequired[str]
     limit: NotRequired[int]
     used: NotRequired[int]
     held: NotRequired[int]
+    creditsMicros: NotRequired[int]
     resetsAt: NotRequired[str]
+    retryAfterSeconds: NotRequired[int]
     openClasses: NotRequired[list[CostClass]]
 
 
@@ -97,58 +45,92 @@ class StartAnswer(TypedDict):
     run: NotRequired[RunAnswer]
 
 
+class CheckAnswer(TypedDict):
+    allowed: bool
+    tier: NotRequired[CostClass]
+    runtime: NotRequired[str]
+    error: NotRequired[Refusal]
+
+
 _HANDBACK: Refusal = {
     "code": "serve_in_app",
     "message": "The run is admitted. Serve it with the app's own key, then finish it.",
 }
 
 
-def start_run(name: str, ask: Ask, key: str | None, tx: Transaction) -> StartAnswer:
-    account = open_account(tx, name)
-    claim = key and account.stream + key
+def start_run(
+    service: Service, name: str, ask: Ask, key: str | None, tx: Transaction
+) -> StartAnswer:
+    user = open_account(tx, name)
+    claim = key and user.stream + key
     if claim and (earlier := tx.claimed(claim)):
         return _replay(tx, earlier, ask)
+    payer = payer_at(tx, user, tx.now)
+    account = payer.account
     start_on_default_plan(tx, account, tx.now)
-    standing = account.standing(tx, tx.now)
-    lapsed = account.lapsed(tx.now)
-    event = decide(tx, account, standing, lapsed, ask)
+    standing = payer.standing(tx, tx.now)
+    guard = service.guards.closure(tx, ask.estimate_micros or 0)
+    event = decide(payer, standing, ask, tx.now, guard)
     if isinstance(event, RunRefused):
-        refusal = _refusal(account, standing, lapsed, event)
+        refusal = _refusal(payer, standing, event, guard)
+        refusal["runId"] = run_id(account.stream, event.run.number)
         tx.append(account, event)  # It claims nothing, so the key works after an upgrade.
+        payer.follow_up(tx, standing, _deciding_closure(event.closures))
         return {"error": refusal}
-    tx.append(account, event, claim)
+    service.guards.note(tx, event.run, held=event.hold.micros)
+    payer.record(tx, standing, event, claim)
     return _admitted(account.stream, account.runs[event.run.number], tx.now)
 
 
+def check_run(service: Service, name: str, ask: Ask, tx: Transaction) -> CheckAnswer:
+    """The same verdict, with no hold and no run."""
+    payer = preview_payer(tx, name)
+    standing = payer.standing(tx, tx.now)
+    guard = service.guards.closure(tx, ask.estimate_micros or 0)
+    event = decide(payer, standing, ask, tx.now, guard)
+    if isinstance(event, RunRefused):
+        return {"allowed": False, "error": _refusal(payer, standing, event, guard)}
+    answer: CheckAnswer = {"allowed": True, "tier": event.run.tier}
+    if runtime := event.decision[0].runtime:
+        answer["runtime"] = runtime
+    return answer
+
+
 def decide(
-    tx: Transaction, account: Account, standing: Standing, lapsed: Sequence[RunState], ask: Ask
+    payer: Payer, standing: Standing, ask: Ask, now: Instant, guard: Closure | None
 ) -> RunAdmitted | RunRefused:
-    plan_id, plan_version, _, plan = standing.plan or (None, None, 0, _NO_PLAN)
+    """`guard` is the operator's own reason to close `app`, which no plan can override."""
+    account, plan = payer.account, standing.plan
     order = narrow(plan.route.classes, ask.classes)
-    offered = {"app", *(runtime.cost_class for runtime in ask.runtimes)}
-    rooms: dict[CostClass, Room] = {}
-    closures: tuple[Closure, ...] = ()
-    for cost_class in order:
-        if cost_class in offered:
-            room = rooms[cost_class] = Room(standing, cost_class, lapsed, needs(ask, cost_class))
-            if room.closure:
-                closures += (room.closure,)
+    lapsed = account.lapsed(now)
+    offered = {"app", *[runtime.cost_class for runtime in ask.runtimes]}
+    rooms = {c: Room(account, standing, now, c, ask, lapsed) for c in order if c in offered}
+    guards = (guard,) if guard and "app" in rooms else ()
+    closures = guards + tuple([room.closure for room in rooms.values() if room.closure])
+    observed = None
+    if plan.observe_only:
+        if all(room.closure for room in rooms.values()):
+            observed = _deciding_closure(closures[len(guards) :])
+        closures = guards
     decision = route(order, ask.runtimes, tuple([each.cost_class for each in closures]))
 
     chosen = winner(decision)
     tier = chosen.cost_class if chosen else closures[0].cost_class if closures else "app"
-    run = Run(account.version + 1, tx.now, tier, plan_id, None, ask.model, ask.tags)
+    on_credit = chosen is not None and rooms[tier].credit > 0
+    number, version = account.version + 1, standing.plan_version
+    run = Run(number, now, tier, standing.plan_id, payer.member_id, ask.model, ask.tags, on_credit)
     if chosen is None:
-        return RunRefused(tx.now, run, ask, order, decision, closures, plan_version)
+        return RunRefused(now, run, ask, order, decision, closures, version)
     ceiling = plan.route.max_cost_micros
     if ask.max_cost_micros is not None and (ceiling is None or ask.max_cost_micros < ceiling):
         ceiling = ask.max_cost_micros
-    fallback = plan.default_estimate_micros if ceiling is None else ceiling
-    hold = rooms[tier].first_hold(ask, fallback)
-    return RunAdmitted(tx.now, run, ask, order, decision, closures, plan_version, hold, ceiling)
+    hold = rooms[tier].first_hold(ask, plan.default_estimate_micros if ceiling is None else ceiling)
+    return RunAdmitted(
+        now, run, ask, order, decision, closures, version, hold, ceiling, (), observed
+    )
 
 
-def _admitted(account: str, state: RunState, now: int) -> StartAnswer:
+def _admitted(account: str, state: RunState, now: Instant) -> StartAnswer:
     run = run_answer(account, state, now)
     return {"error": _HANDBACK, "run": run} if state.run.tier == "app" else {"run": run}
 
@@ -166,30 +148,38 @@ def _replay(tx: Transaction, earlier: Recorded, ask: Ask) -> StartAnswer:
     return _admitted(stream, cast(RunState, RunState.begin(event)), event.at)
 
 
-def _refusal(
-    account: Account, standing: Standing, lapsed: Sequence[RunState], event: RunRefused
-) -> Refusal:
-    refused = run_id(account.stream, event.run.number)
-    if not event.closures:
+def _deciding_closure(closures: tuple[Closure, ...]) -> Closure | None:
+    """That of the class which opens again first. For `app`, the operator's guard comes first."""
+    by_class = {each.cost_class: each for each in reversed(closures)}
+    return min(by_class.values(), key=lambda each: each.resets_at or NEVER, default=None)
+
+
+def _refusal(payer: Payer, standing: Standing, event: RunRefused, guard: Closure | None) -> Refusal:
+    account, now = payer.account, event.at
+    if (closure := _deciding_closure(event.closures)) is None:
         reasons = dict.fromkeys(candidate_reason(event, each) for each in event.decision)
-        message = f"Nothing can serve this run: {'; '.join(reasons)}."
-        return {"code": "no_route", "message": message, "runId": refused}
-    closure = min(event.closures, key=lambda each: each.resets_at or float("inf"))
-    order = (standing.plan.plan if standing.plan else _NO_PLAN).route.classes
+        return {"code": "no_route", "message": f"Nothing can serve this run: {'; '.join(reasons)}."}
+    lapsed = account.lapsed(now)
     refusal: Refusal = {
         "code": closure.code,
-        "message": f"The plan closes {closure.cost_class}: {closure_reason(closure)}.",
-        "runId": refused,
+        "message": f"The class {closure.cost_class} is closed: {closure_reason(closure)}.",
+        "plan": standing.plan_id,
         "openClasses": [
             each
-            for each in order
-            if not Room(standing, each, lapsed, needs(event.ask, each)).closure
+            for each in standing.plan.route.classes
+            if not (guard and each == "app")
+            and not Room(account, standing, now, each, event.ask, lapsed).closure
         ],
     }
     if closure.allowance and closure.meter:
         refusal["allowance"], refusal["meter"] = closure.allowance, closure.meter
         refusal["limit"] = closure.limit or 0
         refusal["used"], refusal["held"] = closure.used or 0, closure.held or 0
+    if account.wallet.grants:
+        refusal["creditsMicros"] = account.wallet.balance(now)
     if closure.resets_at:
         refusal["resetsAt"] = rfc3339(closure.resets_at)
+        refusal["retryAfterSeconds"] = -((now - closure.resets_at) // SECOND)
+    elif closure.held and (closure.used or 0) < (closure.limit or 0):
+        refusal["retryAfterSeconds"] = 1  # An open run may finish at any moment.
     return refusal

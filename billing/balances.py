@@ -1,28 +1,34 @@
-"""What is left of a user's plan."""
+"""What is left of a user's or a team's plan."""
+
+from typing import NotRequired
 
 from typing_extensions import TypedDict
 
-from billing.accounts import USER, find_account
+from billing.accounts import TEAM, find_account, known_account
+from billing.payers import Payer, payer_at
+from billing.service import Service
+from billing.subscriptions import preview_payer
 from ledger.errors import NotFound
-from ledger.events.accounts import Term
-from ledger.instants import NEVER, Instant, rfc3339
+from ledger.instants import Instant, rfc3339
 from ledger.transaction import Transaction
-from projections.account import Account
-from projections.balance import Reading, readings
-from projections.config import config_of
+from projections.balance import Reading, readings, wallet_at
 from projections.tallies import Meter
 
 
 class AllowanceBalance(TypedDict):
     id: str
     meter: Meter
-    per: str
+    per: str | None
     limit: int
     used: int
     held: int
     remaining: int
     periodStart: str
     resetsAt: str | None
+    rolledOver: NotRequired[int]
+    overageUnits: NotRequired[int]
+    soft: NotRequired[bool]
+    ownCap: NotRequired[bool]
 
 
 class Balance(TypedDict):
@@ -31,38 +37,50 @@ class Balance(TypedDict):
     allowances: list[AllowanceBalance]
 
 
-def balance(tx: Transaction, user: str, at: Instant | None) -> Balance:
-    at = tx.now if at is None else at
-    account = find_account(tx, USER + user)
-    if not (account and account.terms) and (plan := config_of(tx).default_plan):
-        account = _as_if_started(tx, account, plan)
-    if account is None:
+def balance_at(service: Service, name: str, at: Instant | None) -> Balance:
+    # Another time than now is counted from the log, so it is read apart from the writer.
+    return (service.run if at is None else service.read)(lambda tx: balance(tx, name, at))
+
+
+def balance(tx: Transaction, name: str, at: Instant | None) -> Balance:
+    user = known_account(tx, name) if name.startswith(TEAM) else find_account(tx, name)
+    payer = payer_at(tx, user, at) if user and at is not None else None
+    if not (payer and payer.account.subscription.terms):
+        payer = preview_payer(tx, name)
+    if user is None and not payer.account.subscription.terms:
         raise NotFound("there is no user with that id, and no default plan")
-    term = account.term_at(at)
+    at = tx.now if at is None else at
+    standing = payer.standing(tx, at)
     return {
-        "plan": term.plan if term else None,
-        "creditsMicros": 0,
-        "allowances": [_allowance(account, reading) for reading in readings(tx, account, at)],
+        "plan": standing.plan_id,
+        "creditsMicros": wallet_at(tx, payer.account, at).balance(at),
+        "allowances": [
+            _allowance(payer, each) for each in readings(tx, payer.account, standing, at)
+        ],
     }
 
 
-def _as_if_started(tx: Transaction, account: Account | None, plan: str) -> Account:
-    """What the user's first run would find. Looking writes nothing."""
-    copy = account.detached() if account else Account("")
-    copy.terms = [Term(tx.now, plan, tx.now, copy.time_zone)]
-    return copy
-
-
-def _allowance(account: Account, reading: Reading) -> AllowanceBalance:
-    allowance, (start, end), used, held = reading
-    return {
-        "id": allowance.id,
-        "meter": allowance.meter,
-        "per": allowance.per,
-        "limit": allowance.limit,
+def _allowance(payer: Payer, reading: Reading) -> AllowanceBalance:
+    rule, start, resets_at, used, held = reading
+    terms = payer.account.subscription.terms
+    answer: AllowanceBalance = {
+        "id": rule.allowance.id,
+        "meter": rule.allowance.meter,
+        "per": rule.allowance.per,
+        "limit": rule.limit,
         "used": used,
         "held": held,
-        "remaining": max(allowance.limit - used - held, 0),
-        "periodStart": rfc3339(account.terms[0].since if end == NEVER else start),
-        "resetsAt": None if end == NEVER else rfc3339(end),
+        "remaining": max(rule.limit - used - held, 0),
+        "periodStart": rfc3339(start or (terms[0].since if terms else 0)),
+        "resetsAt": rfc3339(resets_at) if resets_at else None,
     }
+    if rule.rolled_over is not None:
+        answer["rolledOver"] = rule.rolled_over
+    if rule.overage_units is not None:
+        due = payer.account.dues.by_key.get(rule.due_key)
+        answer["overageUnits"] = due.overage_units if due else 0
+    if rule.soft:
+        answer["soft"] = True
+    if rule.member:
+        answer["ownCap"] = True
+    return answer

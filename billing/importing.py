@@ -28,15 +28,15 @@ Stages = Callable[[str], Progress]  # Starts a named stage of long work.
 
 
 def import_file(
-    service: Service, path: Path, conventions: Conventions, stages: Stages
+    service: Service, path: Path, conventions: Conventions, stages: Stages, *, bill: bool
 ) -> RecordAnswer:
     with closing(_Spool()) as spool:
         total = spool.fill(_checked(path, conventions, service.now(), stages("Reading")))
         for group in spool.groups(stages("Checking")):
-            service.run(partial(new_records, pricer=service.pricer, records=group, look=True))
+            service.run(partial(new_records, service=service, records=group, look=True))
         recorded = 0
         for group in spool.groups(stages("Recording")):
-            answer = service.run(partial(record_usage, pricer=service.pricer, records=group))
+            answer = service.run(partial(record_usage, service=service, records=group, bill=bill))
             recorded += answer["recorded"]
     service.reports.catch_up(stages("Updating reports"))
     return {"recorded": recorded, "duplicates": total - recorded}

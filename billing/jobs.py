@@ -1,10 +1,13 @@
 """What a server does in the background. Each job is safe to run on every node at once."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from threading import Event, Thread
 
+from billing.alerts import endpoint_from, send_alerts
 from billing.prices import price_unpriced
+from billing.revenue import review_accounts
 from billing.service import Service
 from ledger.errors import LedgerUnavailable
 from projections.config import config_of
@@ -13,14 +16,19 @@ logger = logging.getLogger("runtab")
 
 
 class Jobs:
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, settings: Mapping[str, str]) -> None:
         self._service = service
         self._stopping = Event()
         self._priced_at_version: int | None = None
-        self._threads = [
-            Thread(target=self._repeat, args=job, daemon=True)
-            for job in ((service.reports.catch_up, 0.2), (self._finish_pricing, 60))
+        jobs: list[tuple[Callable[[], object], float]] = [  # With the seconds between runs.
+            (service.reports.catch_up, 0.2),
+            (service.guards.refresh, 0.5),
+            (partial(review_accounts, service), 30),
+            (self._finish_pricing, 60),
         ]
+        if endpoint := endpoint_from(settings):
+            jobs.append((partial(send_alerts, service, endpoint), 0.5))
+        self._threads = [Thread(target=self._repeat, args=job, daemon=True) for job in jobs]
         for thread in self._threads:
             thread.start()
 

@@ -3,9 +3,10 @@
 from typing import Any
 
 from msgspec import Raw
+from typing_extensions import TypedDict
 
 from ledger.errors import NotFound
-from ledger.events.config import DefaultPlanSet, PlanDefined
+from ledger.events.config import DefaultPlanSet, PlanDefined, PlanMigrated
 from ledger.transaction import Transaction
 from projections.config import Config, config_of
 from projections.fields import Flag
@@ -33,6 +34,19 @@ def put_plan(tx: Transaction, plan_id: str, body: PutPlan) -> PlanAnswer:
     if body.default is not None and body.default != (config.default_plan == plan_id):
         tx.append(config, DefaultPlanSet(tx.now, plan_id if body.default else None))
     return get_plan(tx, plan_id)
+
+
+class Migration(TypedDict):
+    plan: str
+    version: int
+
+
+def migrate_plan(tx: Transaction, plan_id: str) -> Migration:
+    """One event, however many subscribers there are: each takes the price at their renewal."""
+    config, version = config_of(tx), get_plan(tx, plan_id).version
+    if version not in (each.version for each in config.migrations.get(plan_id, ())):
+        tx.append(config, PlanMigrated(tx.now, plan_id, version))
+    return {"plan": plan_id, "version": version}
 
 
 def get_plan(tx: Transaction, plan_id: str) -> PlanAnswer:

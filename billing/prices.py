@@ -9,17 +9,14 @@ from typing_extensions import TypedDict
 
 from billing.accounts import account_at
 from billing.catalogue import Catalogue
-from billing.pricing import Pricer
-from billing.run_history import run_events
+from billing.corrections import Amender
 from billing.service import Service
 from ledger.errors import InvalidRequest, NotFound
 from ledger.events.config import CatalogueAdopted, CatalogueStored, Price, PriceSet
-from ledger.events.runs import UsageAmended, UsageReported
 from ledger.transaction import Transaction
 from projections.config import config_of
 from projections.fields import Count, Model, Text
 from projections.reports.run_lists import Place, RunQuery, find_runs
-from projections.runs import claim_prefix, fold_run
 from projections.states import CATALOGUES
 
 _RUNS_PER_GROUP = 100
@@ -129,37 +126,22 @@ def price_unpriced(service: Service) -> int:
             places = find_runs(session, query, service.now())
         if not places:
             return priced
-        priced += service.run(partial(_price_runs, service.pricer, places))
+        priced += service.run(partial(_price_runs, service, places))
         before = places[-1]
 
 
-def _price_runs(pricer: Pricer, places: list[Place], tx: Transaction) -> int:
+def _price_runs(service: Service, places: list[Place], tx: Transaction) -> int:
     priced = 0
     tx.load_states(place.account for place in places)
     for _, stream, number in places:
-        account = account_at(tx, stream)
-        events = run_events(tx, account, number)
-        usages = fold_run(events).usages
-        for _, version, event in events:
-            if not (isinstance(event, UsageReported) and version in usages):
-                continue
-            before = usages[version]
-            try:
-                after = pricer.priced(tx, before, event.reported_at)
-            except InvalidRequest:  # Too large a cost: it stays unpriced, and holds up no other.
-                continue
-            if after != before:
-                released = 0 if after.unpriced else event.pinned_micros
-                amended = UsageAmended(
-                    tx.now,
-                    event.run,
-                    version,
-                    event.reported_at,
-                    before,
-                    after,
-                    event.first,
-                    released,
-                )
-                tx.append(account, amended, f"{stream}{claim_prefix(number)}a{account.version + 1}")
-                priced += 1
+        amender = Amender(tx, service, account_at(tx, stream), number)
+        for version, report in amender.reports.items():
+            if (before := amender.state.usages[version]).unpriced:
+                try:
+                    after = service.pricer.priced(tx, before, report.reported_at)
+                except InvalidRequest:  # Too large a cost: it waits on, and holds up no other.
+                    continue
+                if after != before:
+                    amender.amend(version, after)
+                    priced += 1
     return priced

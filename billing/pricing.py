@@ -14,6 +14,7 @@ from ledger.usage import PricedBy, Usage
 from projections.config import config_of
 from projections.models import spellings
 from projections.states import CATALOGUES
+from router.classes import METERED
 from router.money import MAX_AMOUNT, Micros
 
 
@@ -26,14 +27,19 @@ class Pricer:
         """Fills in what has no cost yet. An unknown model stays without one."""
         if usage.advisors:
             usage = replace(usage, advisors=tuple(self.priced(tx, a, at) for a in usage.advisors))
-        if usage.cost_micros is not None:
+        if usage.cost_micros is not None and usage.cost_class == "app":
             return usage
+        if usage.cost_class in METERED and usage.cost_micros is not None:
+            return replace(usage, saved_micros=usage.cost_micros)
         cost, source = self._cost(tx, usage, at)
         if cost is None:
             return usage
         if cost > MAX_AMOUNT:
             raise InvalidRequest("usage: these counts would cost more than 2^53 micros")
-        return replace(usage, cost_micros=cost, priced_by=source)
+        if usage.cost_class not in METERED:
+            return replace(usage, saved_micros=cost)
+        saved = 0 if usage.cost_class == "app" else cost
+        return replace(usage, cost_micros=cost, priced_by=source, saved_micros=saved)
 
     def _cost(self, tx: Transaction, usage: Usage, at: Instant) -> tuple[Micros | None, PricedBy]:
         if prices := config_of(tx).prices:
@@ -66,5 +72,5 @@ def as_reported(usage: Usage | None) -> Usage | None:
         return None
     advisors = tuple(cast(Usage, as_reported(advisor)) for advisor in usage.advisors)
     if usage.priced_by in ("operator", "catalogue"):
-        return replace(usage, cost_micros=None, priced_by=None, advisors=advisors)
-    return replace(usage, advisors=advisors)
+        usage = replace(usage, cost_micros=None, priced_by=None)
+    return replace(usage, saved_micros=0, advisors=advisors)

@@ -5,7 +5,12 @@ from ledger.instants import rfc3339
 from router.money import format_money
 from router.runs import Candidate
 
-_UNITS = {"runs": "runs", "tokens": "tokens", "webSearches": "web searches"}
+_UNITS = {
+    "runs": "runs",
+    "tokens": "tokens",
+    "webSearches": "web searches",
+    "concurrentRuns": "runs at once",
+}
 
 
 def amount(meter: str | None, quantity: int | None, *, unit: bool = False) -> str:
@@ -17,7 +22,14 @@ def amount(meter: str | None, quantity: int | None, *, unit: bool = False) -> st
 def closure_reason(closure: Closure) -> str:
     if closure.code == "no_plan":
         return "the user has no plan, and there is no default plan"
+    if closure.code == "app_paused":
+        return "the operator has paused the app's compute"
+    if closure.code == "budget_reached":  # Its figures are no user's business.
+        return "the operator's budget for the app's compute is spent"
     meter = closure.meter
+    if meter == "concurrentRuns":
+        limit = amount(meter, closure.limit, unit=True)
+        return f"the allowance '{closure.allowance}' allows {limit}, and {closure.held} are open"
     reason = (
         f"the allowance '{closure.allowance}' has {amount(meter, closure.used)} of "
         f"{amount(meter, closure.limit, unit=True)} used"

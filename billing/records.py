@@ -7,9 +7,12 @@ from msgspec import Struct
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from billing.accounts import USER, find_account, not_in_future, open_account, start_on_default_plan
-from billing.pricing import Pricer, as_reported
+from billing.accounts import USER, find_account, not_in_future, open_account
+from billing.payers import payer_at
+from billing.pricing import as_reported
 from billing.run_usage import RunUsage
+from billing.service import Service
+from billing.subscriptions import start_on_default_plan
 from ledger.errors import IdempotencyConflict
 from ledger.events.runs import Run, UsageRecorded
 from ledger.instants import Instant
@@ -17,6 +20,7 @@ from ledger.transaction import Transaction
 from ledger.usage import Usage
 from projections.account import Account
 from projections.fields import Model, Tags, Text, Time
+from projections.wallet import BILLABLE_AGE
 
 MAX_RECORDS = 10_000
 
@@ -63,19 +67,19 @@ def reused_id(record: Record) -> IdempotencyConflict:
     )
 
 
-def _claim(account: Account, record: Record) -> str:
-    return f"{account.stream}:r{record.id}"
+def record_claim(user: Account, record_id: str) -> str:
+    return f"{user.stream}:r{record_id}"
 
 
 def new_records(
-    tx: Transaction, pricer: Pricer, records: Sequence[Record], *, look: bool = False
+    tx: Transaction, service: Service, records: Sequence[Record], *, look: bool = False
 ) -> list[tuple[Record, Usage]]:
     """Checks and prices the records, and leaves out those that are stored already."""
     names = dict.fromkeys([record.name for record in records])
     tx.load_accounts(names)
     tx.load_states(filter(None, map(tx.account_of, names)))
     accounts = {name: account for name in names if (account := find_account(tx, name))}
-    claims = [_claim(accounts[r.name], r) if r.name in accounts else None for r in records]
+    claims = [record_claim(accounts[r.name], r.id) if r.name in accounts else None for r in records]
     (tx.load_claims if look else tx.expect_claims)(filter(None, claims))
 
     seen: dict[tuple[str, str], Record] = {}
@@ -90,24 +94,35 @@ def new_records(
             if (event.occurred_at, as_reported(event.usage), event.run.tags) != content:
                 raise reused_id(record)
         else:
-            fresh.append((record, pricer.priced(tx, record.usage, record.occurred_at)))
+            fresh.append((record, service.pricer.priced(tx, record.usage, record.occurred_at)))
     return fresh
 
 
-def record_usage(tx: Transaction, pricer: Pricer, records: Sequence[Record]) -> RecordAnswer:
-    fresh = new_records(tx, pricer, records)
+def record_usage(
+    tx: Transaction, service: Service, records: Sequence[Record], *, bill: bool = True
+) -> RecordAnswer:
+    fresh = new_records(tx, service, records)
     fresh.sort(key=lambda each: each[0].occurred_at)
-    accounts: dict[str, Account] = {}
+    users: dict[str, Account] = {}
     for record, usage in fresh:
         at = min(record.occurred_at, tx.now)
-        if (account := accounts.get(record.name)) is None:
-            account = accounts[record.name] = open_account(tx, record.name)
-            start_on_default_plan(tx, account, at)
-        term = account.term_at(at)
+        if (user := users.get(record.name)) is None:
+            user = users[record.name] = open_account(tx, record.name)
+        payer = payer_at(tx, user, at)
+        start_on_default_plan(tx, payer.account, at)
+        term = payer.account.subscription.term_at(at)
         plan = term.plan if term and term.since <= at else None
-        run = Run(account.version + 1, at, usage.cost_class, plan, None, None, record.tags)
+        is_billed = bill and plan is not None and tx.now - at <= BILLABLE_AGE
+        # Only what may be billed needs the tallies of its own time.
+        standing = payer.standing(tx, at if is_billed else tx.now)
+        is_prepaid = is_billed and any(each.credits for each in standing.plan.allowances)
+        number, member = payer.account.version + 1, payer.member_id
+        run = Run(
+            number, at, usage.cost_class, plan, member, None, record.tags, is_prepaid, not is_billed
+        )
         event = UsageRecorded(
             tx.now, run, usage, record_id=record.id, occurred_at=record.occurred_at
         )
-        tx.append(account, event, _claim(account, record))
+        service.guards.note(tx, run, usage)
+        payer.record(tx, standing, event, record_claim(user, record.id))
     return {"recorded": len(fresh), "duplicates": len(records) - len(fresh)}

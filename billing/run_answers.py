@@ -5,6 +5,7 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
+from billing.reasons import closure_reason
 from ledger.instants import Instant, rfc3339
 from ledger.usage import PricedBy, Usage
 from projections.runs import RunState, Status, run_id
@@ -50,6 +51,8 @@ class RunAnswer(TypedDict):
     usage: NotRequired[UsageAnswer]
     classMismatch: NotRequired[bool]
     unreported: NotRequired[bool]
+    voided: NotRequired[bool]
+    wouldRefuse: NotRequired[str]
 
 
 class RunEnvelope(TypedDict):
@@ -76,8 +79,12 @@ def run_answer(account: str, state: RunState, now: Instant) -> RunAnswer:
         for usage in usages:
             if usage.cost_class != tier:
                 answer["classMismatch"] = True
-    elif tier == "app" and status in ("completed", "expired"):
+    elif tier == "app" and status in ("completed", "expired") and not state.voided:
         answer["unreported"] = True
+    if state.voided:
+        answer["voided"] = True
+    if state.observed:
+        answer["wouldRefuse"] = closure_reason(state.observed)
     return answer
 
 

@@ -8,14 +8,14 @@ from typing import Annotated, NotRequired, cast
 from pydantic import Field
 from typing_extensions import TypedDict
 
-from billing.accounts import USER
+from billing.accounts import TEAM, USER
 from billing.reasons import candidate_reason
 from billing.run_answers import RunAnswer, UsageAnswer, run_answer, usage_answer
 from billing.service import Service
-from billing.spend import Span
+from billing.spend import PayerSpan
 from ledger.errors import InvalidRequest
 from ledger.events.base import Recorded
-from ledger.events.runs import RunDecided, TurnRecorded, UsageRecorded
+from ledger.events.runs import RunDecided, TurnRecorded, UsageAmended, UsageRecorded, charges_of
 from ledger.instants import Instant, rfc3339
 from ledger.log import recorded
 from projections.fields import Text
@@ -42,14 +42,29 @@ class TurnDetail(TypedDict):
     usage: UsageAnswer
 
 
+class ChargeDetail(TypedDict):
+    allowance: str
+    creditMicros: int
+    overageUnits: int
+
+
+class CorrectionDetail(TypedDict):
+    at: str
+    reason: str
+    before: UsageAnswer | None
+
+
 class RunDetail(RunAnswer):
     user: str | None
+    team: NotRequired[str]
     plan: str | None
     startedAt: str
     tags: NotRequired[dict[str, str]]
     recordId: NotRequired[str]
     decision: NotRequired[DecisionAnswer]
     turns: NotRequired[list[TurnDetail]]
+    charges: NotRequired[list[ChargeDetail]]
+    corrections: NotRequired[list[CorrectionDetail]]
 
 
 class RunPage(TypedDict):
@@ -57,7 +72,7 @@ class RunPage(TypedDict):
     nextCursor: str | None
 
 
-class ListRuns(Span):
+class ListRuns(PayerSpan):
     status: Filter | None = None
     """`unreported` is an `app` run that completed or expired with no usage."""
     tier: ClassSpelling | None = None
@@ -72,9 +87,9 @@ def get_run(service: Service, run: str) -> RunDetail:
 
 
 def list_runs(service: Service, ask: ListRuns) -> RunPage:
-    member = ask.member(service)
+    member, team = ask.accounts(service)
     tier = ask.tier and class_of(ask.tier)
-    query = RunQuery(ask.limit + 1, ask.window, member, ask.status, tier, _place(ask.cursor))
+    query = RunQuery(ask.limit + 1, ask.window, member, ask.status, team, tier, _place(ask.cursor))
     with service.reports.current() as session:
         places = find_runs(session, query, service.now())
     page = places[: ask.limit]
@@ -101,19 +116,21 @@ def _details(service: Service, addresses: Sequence[tuple[str, int]]) -> list[Run
             later = recorded(row)
             events[later.stream, later.event.run.number].append(later)  # type: ignore[attr-defined]
         users = [fold_run(events[address]).run.member or address[0] for address in addresses]
-        names = log.names_of(users)
+        names = log.names_of([*users, *(account for account, _ in addresses)])
     now = service.now()
     return [
-        _detail(events[address], names.get(user), now)
+        _detail(events[address], names.get(user), names.get(address[0]), now)
         for address, user in zip(addresses, users, strict=True)
     ]
 
 
-def _detail(events: list[Recorded], name: str | None, now: Instant) -> RunDetail:
+def _detail(events: list[Recorded], name: str | None, payer: str | None, now: Instant) -> RunDetail:
     state, (account, _, first) = fold_run(events), events[0]
     detail = cast(RunDetail, run_answer(account, state, now))
     detail["user"] = name and name.removeprefix(USER)
     detail["plan"], detail["startedAt"] = state.run.plan, rfc3339(state.run.started_at)
+    if state.run.member and payer:
+        detail["team"] = payer.removeprefix(TEAM)
     if state.run.tags:
         detail["tags"] = state.run.tags
     if isinstance(first, UsageRecorded):
@@ -127,6 +144,20 @@ def _detail(events: list[Recorded], name: str | None, now: Instant) -> RunDetail
     ]
     if turns:
         detail["turns"] = turns
+    for _, _, event in events:
+        for charge in charges_of(event):
+            detail.setdefault("charges", []).append(
+                {
+                    "allowance": charge.allowance,
+                    "creditMicros": charge.credit_micros,
+                    "overageUnits": charge.overage_units,
+                }
+            )
+        if isinstance(event, UsageAmended) and event.reason:
+            before = usage_answer(event.before) if event.before else None
+            detail.setdefault("corrections", []).append(
+                {"at": rfc3339(event.at), "reason": event.reason, "before": before}
+            )
     return detail
 
 

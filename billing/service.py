@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
+from billing.guards import Guards
 from billing.pricing import Pricer
 from ledger.instants import Instant
 from ledger.log import Log
@@ -28,6 +29,7 @@ class Service:
         self.runner: Runner = self.writer  # A server puts its group committer in between.
         self.reports = Follower(database)
         self.pricer = Pricer()
+        self.guards = Guards(self.reports, self.writer.clock)
 
     def now(self) -> Instant:
         return self.writer.clock()

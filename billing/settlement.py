@@ -2,24 +2,28 @@
 
 from typing import Annotated, NotRequired, cast
 
+from msgspec.structs import replace
 from pydantic import Field
 from typing_extensions import TypedDict
 
 from billing.accounts import account_at
 from billing.idempotency import Keyed, once
-from billing.pricing import Pricer, as_reported
+from billing.payers import Payer, payer_of_run
+from billing.pricing import as_reported
 from billing.run_answers import RunEnvelope, run_answer
 from billing.run_history import run_events, run_state
 from billing.run_usage import RunUsage
+from billing.service import Service
 from ledger.errors import IdempotencyConflict, RunEnded
-from ledger.events.runs import NO_HOLD, Hold, Outcome, RunFinished, StopReason, TurnRecorded
+from ledger.events.runs import NO_HOLD, Ask, Hold, Outcome, RunFinished, StopReason, TurnRecorded
 from ledger.instants import SECOND
 from ledger.transaction import Transaction
 from ledger.usage import Usage
 from projections.account import Account
+from projections.entries import entries_of, run_entry
 from projections.fields import Model
 from projections.runs import RunState, claim_prefix, fold_run, run_id
-from projections.tallies import Entry, Tally, usage_entries
+from projections.standing import Standing
 from projections.verdict import MIN_HOLD_MICROS, Room
 from router.money import Micros
 
@@ -49,22 +53,20 @@ def turn_claim(number: int, turn: int) -> str:
 
 
 def report_turn(
-    pricer: Pricer, stream: str, number: int, body: ReportTurn, key: Keyed | None, tx: Transaction
+    service: Service, stream: str, number: int, body: ReportTurn, key: Keyed | None, tx: Transaction
 ) -> TurnAnswer:
-    account, state = _admitted_run(tx, stream, number)
-    scope = state.run.member or stream
-    return once(tx, scope, key, lambda: _report_turn(tx, pricer, account, state, body))
+    payer, state = _admitted_run(tx, stream, number)
+    return once(tx, payer.user.stream, key, lambda: _report_turn(tx, service, payer, state, body))
 
 
 def finish_run(
-    pricer: Pricer, stream: str, number: int, body: FinishRun, key: Keyed | None, tx: Transaction
+    service: Service, stream: str, number: int, body: FinishRun, key: Keyed | None, tx: Transaction
 ) -> RunEnvelope:
-    account, state = _admitted_run(tx, stream, number)
-    scope = state.run.member or stream
-    return once(tx, scope, key, lambda: _finish_run(tx, pricer, account, state, body))
+    payer, state = _admitted_run(tx, stream, number)
+    return once(tx, payer.user.stream, key, lambda: _finish_run(tx, service, payer, state, body))
 
 
-def _admitted_run(tx: Transaction, stream: str, number: int) -> tuple[Account, RunState]:
+def _admitted_run(tx: Transaction, stream: str, number: int) -> tuple[Payer, RunState]:
     account = account_at(tx, stream)
     state = run_state(tx, account, number)
     if state.status in ("refused", "recorded"):
@@ -73,13 +75,13 @@ def _admitted_run(tx: Transaction, stream: str, number: int) -> tuple[Account, R
             "report other usage to /v1/usage",
             runId=run_id(stream, number),
         )
-    return account, state
+    return payer_of_run(tx, account, state.run), state
 
 
 def _report_turn(
-    tx: Transaction, pricer: Pricer, account: Account, state: RunState, body: ReportTurn
+    tx: Transaction, service: Service, payer: Payer, state: RunState, body: ReportTurn
 ) -> TurnAnswer:
-    run = state.run
+    run, account = state.run, payer.account
     usage = body.usage.to_usage(run.tier)
     claim = account.stream + turn_claim(run.number, body.turn)
     if earlier := tx.claimed(claim):
@@ -88,23 +90,25 @@ def _report_turn(
             raise IdempotencyConflict(f"turn {body.turn} was recorded with other usage")
         return _turn_answer(event)
 
-    usage = pricer.priced(tx, usage, tx.now)
-    pinned = _pinned(state, usage)
-    is_open = state.status_at(tx.now) == "open"
-    stop, hold = _go_on(tx, account, state, usage, pinned) if is_open else ("run_ended", NO_HOLD)
+    usage = service.pricer.priced(tx, usage, tx.now)
     event = TurnRecorded(
         tx.now,
         run,
         usage,
         not state.usages,
-        pinned,
+        _pinned(state, usage),
         turn=body.turn,
         spent_micros=state.spent_micros + usage.total_micros,
-        hold=hold,
-        expires_at=tx.now + state.hold_seconds * SECOND if is_open else None,
-        stop=stop,
+        stop="run_ended",
     )
-    tx.append(account, event, claim)
+    standing = payer.standing(tx, run.started_at)
+    _settle_budget(tx, service, state, usage)
+    if state.status_at(tx.now) == "open":
+        stop, hold = _go_on(tx, service, account, standing, state, event)
+        expires_at = tx.now + state.hold_seconds * SECOND
+        event = replace(event, stop=stop, hold=hold, expires_at=expires_at)
+        service.guards.note(tx, run, held=hold.micros)
+    payer.record(tx, standing, event, claim)
     return _turn_answer(event)
 
 
@@ -112,26 +116,34 @@ def _pinned(state: RunState, usage: Usage | None) -> Micros:
     return (state.first_hold.micros or MIN_HOLD_MICROS) if usage and usage.unpriced else 0
 
 
+def _settle_budget(tx: Transaction, service: Service, state: RunState, usage: Usage | None) -> None:
+    held = state.hold.micros if state.expires_at > tx.now else 0
+    service.guards.note(tx, state.run, usage, held=-held)
+
+
 def _go_on(
-    tx: Transaction, account: Account, state: RunState, usage: Usage, pinned: Micros
+    tx: Transaction,
+    service: Service,
+    account: Account,
+    standing: Standing,
+    state: RunState,
+    turn: TurnRecorded,
 ) -> tuple[StopReason | None, Hold]:
-    """The check of a new run, with this turn counted and the run's own hold left out."""
-    run = state.run
+    """The check of a new run, with this turn counted, and the run's own hold and place left out."""
+    run, usage = state.run, cast(Usage, turn.usage)
     if state.max_cost_micros is not None:
-        spent, ceiling = state.spent_micros + usage.total_micros, max(state.max_cost_micros, 1)
-        if spent + state.pinned_micros + pinned >= ceiling:
-            return "max_cost_reached" if spent >= ceiling else "unpriced", NO_HOLD
-    standing = account.standing(tx, run.started_at)
-    pending = [Tally(tally.gauge, tally.start, tally.end) for _, tally in standing.allowances]
-    for entry in usage_entries(run, tx.now, usage, pinned_micros=pinned):
-        for tally in pending:
-            tally.count(entry)
-    for tally in pending:
-        tally.count(Entry(run, run.started_at, run.tier, (-1, 0, 0, 0)))
+        ceiling = max(state.max_cost_micros, 1)
+        if turn.spent_micros + state.pinned_micros + turn.pinned_micros >= ceiling:
+            return "max_cost_reached" if turn.spent_micros >= ceiling else "unpriced", NO_HOLD
+    if "app" in (run.tier, usage.cost_class) and (guard := service.guards.closure(tx, 0)):
+        return guard.code, NO_HOLD
+    counted_as = next(iter(state.usages.values()), usage).model
+    pending = [*entries_of(turn), run_entry(run, counted_as, -1)]
     released = [*account.lapsed(tx.now), state]
+    ask = Ask(state.hold_seconds, model=usage.model, tags=run.tags)
     for cost_class in (usage.cost_class, run.tier):
-        room = Room(standing, cost_class, released, pending=pending)
-        if room.closure:
+        room = Room(account, standing, run.started_at, cost_class, ask, released, pending)
+        if room.closure and not standing.plan.observe_only:
             return room.closure.code, NO_HOLD
     return None, room.cut(state.first_hold.micros, state.first_hold.tokens)
 
@@ -143,16 +155,20 @@ def _turn_answer(event: TurnRecorded) -> TurnAnswer:
 
 
 def _finish_run(
-    tx: Transaction, pricer: Pricer, account: Account, state: RunState, body: FinishRun
+    tx: Transaction, service: Service, payer: Payer, state: RunState, body: FinishRun
 ) -> RunEnvelope:
-    run = state.run
+    run, account = state.run, payer.account
     usage = body.usage.to_usage(run.tier) if body.usage else None
     if state.status != "open":
         return _finish_again(tx, account, run.number, usage, body.outcome)
     if usage:
-        usage = pricer.priced(tx, usage, tx.now)
-    event = RunFinished(tx.now, run, usage, not state.usages, _pinned(state, usage), body.outcome)
-    tx.append(account, event, f"{account.stream}{claim_prefix(run.number)}end")
+        usage = service.pricer.priced(tx, usage, tx.now)
+    event = RunFinished(
+        tx.now, run, usage, not state.usages, _pinned(state, usage), (), body.outcome
+    )
+    _settle_budget(tx, service, state, usage)
+    claim = f"{account.stream}{claim_prefix(run.number)}end"
+    payer.record(tx, payer.standing(tx, run.started_at), event, claim)
     if state.status == "open":  # It had expired, so the account no longer follows it.
         state.apply(account.version, event)
     return {"run": run_answer(account.stream, state, tx.now)}

@@ -1,6 +1,7 @@
 """Who spent what."""
 
 import re
+from collections.abc import Sequence
 from datetime import datetime
 from functools import cached_property
 from typing import Annotated, Any
@@ -10,7 +11,7 @@ from pydantic import AfterValidator, Field
 from pydantic.alias_generators import to_camel
 from typing_extensions import TypedDict
 
-from billing.accounts import USER
+from billing.accounts import TEAM, USER
 from billing.service import Service
 from ledger.errors import InvalidRequest
 from ledger.instants import Instant
@@ -18,6 +19,7 @@ from projections.fields import Model, Text, Zone, parse_time
 from projections.reports.spend import GROUPS, TAG, SpendQuery, spend
 from projections.reports.tables import MEASURES
 from projections.windows import LIFETIME, Window
+from router.classes import DEFAULT_ORDER
 
 MAX_GROUPS = 12
 
@@ -50,7 +52,6 @@ class AskAt(Model):
 
 
 class Span(Model):
-    user: Text | None = None
     start: Moment | None = Field(None, alias="from")
     """Inclusive: an RFC 3339 time, or a date."""
     end: Moment | None = Field(None, alias="to")
@@ -68,11 +69,19 @@ class Span(Model):
             raise InvalidRequest("from: lies after to")
         return window
 
-    def member(self, service: Service) -> str | None:
-        if self.user is None:
-            return None
+
+class PayerSpan(Span):
+    user: Text | None = None
+    team: Text | None = None
+
+    def accounts(self, service: Service) -> list[str | None]:
+        """The opaque ids of the user and the team, where they were given."""
+        names = [self.user and USER + self.user, self.team and TEAM + self.team]
+        if not any(names):
+            return [None, None]
         with service.log() as log:
-            return log.accounts_of([USER + self.user]).get(USER + self.user, _NOBODY)
+            found = log.accounts_of(filter(None, names))
+        return [name and found.get(name, _NOBODY) for name in names]
 
 
 def _groups(given: list[str]) -> list[str]:
@@ -85,33 +94,44 @@ def _groups(given: list[str]) -> list[str]:
     return groups
 
 
-class AskSpend(Span):
+class AskSpend(PayerSpan):
     group_by: Annotated[list[str], AfterValidator(_groups)] = ["class"]
-    """Any of `class,kind,user,plan,provider,model,day` and `tag.NAME`. Empty gives one total."""
+    """Any of `class,kind,user,team,plan,provider,model,day` and `tag.NAME`, or none."""
 
 
-class SpendAnswer(TypedDict):
+class Report(TypedDict):
     rows: list[dict[str, Any]]
 
 
-def spend_report(service: Service, ask: AskSpend) -> SpendAnswer:
-    query = SpendQuery(ask.group_by, ask.window, ask.time_zone, ask.member(service))
+def spend_report(service: Service, ask: AskSpend, classes: Sequence[str] = ()) -> Report:
+    member, team = ask.accounts(service)
+    query = SpendQuery(ask.group_by, ask.window, ask.time_zone, member, team, classes)
     with service.reports.current() as session:
         sums = spend(session, query)
     columns = [*ask.group_by, *map(to_camel, MEASURES)]
     rows: list[dict[str, Any]] = [
         dict(zip(columns, (*key, *measures), strict=True)) for key, measures in sums.items()
     ]
-    if "user" in ask.group_by:
-        name_users(service, rows)
+    for column in {"user", "team"}.intersection(ask.group_by):
+        _name(service, rows, column)
     rows.sort(key=lambda row: [row[group] or "" for group in ask.group_by])
     rows.sort(key=lambda row: (row.get("day", ""), -row["costMicros"]))
     return {"rows": rows}
 
 
-def name_users(service: Service, rows: list[dict[str, Any]]) -> None:
+def savings_report(service: Service, ask: AskSpend) -> Report:
+    """What the app would have paid for the runs that users' own compute served."""
+    own = [each for each in DEFAULT_ORDER if each != "app"]
+    columns = [*ask.group_by, "runs", "savedMicros"]
+    rows = [
+        {name: row[name] for name in columns} for row in spend_report(service, ask, own)["rows"]
+    ]
+    return {"rows": sorted(rows, key=lambda row: (row.get("day", ""), -row["savedMicros"]))}
+
+
+def _name(service: Service, rows: list[dict[str, Any]], column: str) -> None:
     """Swaps opaque ids for the app's own. A forgotten user has none."""
     with service.log() as log:
-        names = log.names_of(row["user"] for row in rows)
+        names = log.names_of(filter(None, (row[column] for row in rows)))
     for row in rows:
-        row["user"] = names[row["user"]].removeprefix(USER) if row["user"] in names else None
+        row[column] = names.get(row[column], "").partition(":")[2] or None

@@ -1,80 +1,179 @@
-"""Puts users on plans, and forgets them."""
+"""Puts users and teams on plans, moves users between teams, and forgets them."""
 
-from typing import NotRequired
+from typing import Annotated, NotRequired, Self, cast
 
-from msgspec.structs import replace
+from msgspec import Raw
+from pydantic import Field, model_validator
 from typing_extensions import TypedDict
 
-from billing.accounts import USER, find_account, not_in_future, open_account
-from billing.plans import no_such_plan
+from billing.accounts import (
+    TEAM,
+    USER,
+    find_account,
+    known_account,
+    named,
+    not_in_future,
+    open_account,
+)
+from billing.payers import payer_at
 from billing.service import Service
-from ledger.errors import InvalidRequest, NotFound
-from ledger.events.accounts import DetailsSet, Subscribed, Term, UserForgotten
-from ledger.instants import CLOCK_TOLERANCE, rfc3339
+from billing.subscriptions import Effective, cancel, check_plan, subscribe
+from ledger.errors import InvalidRequest
+from ledger.events.accounts import DetailsSet, Joined, LimitsSet, UserForgotten
+from ledger.instants import rfc3339
 from ledger.transaction import Transaction
 from projections.account import Account
 from projections.config import config_of
-from projections.fields import Model, Slug, Text, Time, Zone
+from projections.fields import Count, Flag, Model, Problems, Slug, Text, Time, Zone, refuse
+from projections.plans import MAX_ALLOWANCES, Caps
+from projections.standing import CAPS, caps_from
+from projections.subscription import price_version
 
 
-class PutUser(Model):
+class PutTeam(Model):
+    """An optional field that is left out stays as it is."""
+
     plan: Slug
     started_at: Time | None = None
-    """When periods start from. It may lie in the past. Left out, the period stays as it is."""
+    """When periods start from. It may lie in the past."""
     time_zone: Zone | None = None
     """For `day`, `week` and `month` allowances. UTC until it is set."""
     stripe_customer: Text | None = None
+    effective: Effective | None = None
+    """Left out, an upgrade holds now and a downgrade at the end of what has been paid for."""
+    migrate: Flag = False
+    """Moves to the plan's latest price."""
+    overrides: Annotated[dict[Slug, Count], Field(max_length=MAX_ALLOWANCES)] | None = None
+    """Other limits, by allowance id, for as long as the account is on this plan."""
 
 
-class UserAnswer(TypedDict):
-    user: str
+class PutUser(PutTeam):
+    """Either `plan` or `team`. An optional field that is left out stays as it is."""
+
+    plan: Slug | None = None  # type: ignore[assignment]
+    team: Text | None = None
+    allowances: Caps | None = None
+    """Caps of the user's own. They are dropped when the user changes team."""
+
+    @model_validator(mode="after")
+    def _plan_or_team(self) -> Self:
+        problems: Problems = []
+        if self.team:
+            others = self.model_dump(exclude={"team", "allowances"}, exclude_defaults=True)
+            problems = [((name,), "is the team's to set, not a member's") for name in others]
+        elif self.plan is None:
+            problems = [(("plan",), "is required, unless team is given")]
+        refuse(problems)
+        return self
+
+
+class Cancel(Model):
+    effective: Effective = "periodEnd"
+    plan: Slug | None = None
+    """Cancels only if the account is still on this plan."""
+
+
+class Change(TypedDict):
     plan: str | None
+    at: str
+
+
+class AccountAnswer(TypedDict):
+    user: NotRequired[str]
+    team: NotRequired[str]
+    plan: str | None
+    priceVersion: NotRequired[int]
     startedAt: NotRequired[str]
+    trialEndsAt: NotRequired[str]
+    nextChange: NotRequired[Change]
     timeZone: str
     stripeCustomer: NotRequired[str]
+    overrides: NotRequired[dict[str, int]]
+    allowances: NotRequired[Caps]
 
 
-def put_user(tx: Transaction, user: str, body: PutUser) -> UserAnswer:
-    config = config_of(tx)
-    if body.plan not in config.plans:
-        raise InvalidRequest(f"plan: {no_such_plan(config, body.plan)}")
-    started_at = body.started_at
-    if started_at is not None:
-        started_at = not_in_future(started_at, tx.now, "startedAt")
+def put_account(tx: Transaction, name: str, body: PutTeam) -> AccountAnswer:
+    caps = None
+    if isinstance(body, PutUser):
+        if body.allowances is not None:
+            caps = CAPS.dump_json(body.allowances, exclude_none=True).decode()
+        if body.team:
+            return _put_member(tx, name, body.team, caps)
+    check_plan(tx, find_account(tx, name), body.plan)
+    if body.started_at is not None:
+        not_in_future(body.started_at, tx.now, "startedAt")
+    for allowance in body.overrides or ():
+        if not config_of(tx).plans[body.plan][-1].plan.allowance(allowance):
+            raise InvalidRequest(f"overrides.{allowance}: is not an allowance of {body.plan}")
 
-    account = open_account(tx, USER + user)
+    account = open_account(tx, name)
+    has_moved = _join(tx, account, None)
     details = (body.time_zone or account.time_zone, body.stripe_customer or account.stripe_customer)
     if details != (account.time_zone, account.stripe_customer):
         tx.append(account, DetailsSet(tx.now, *details))
-    current = account.term_at(tx.now)
-    if current is None or not (
-        body.started_at is None or 0 <= body.started_at - current.anchor <= CLOCK_TOLERANCE
-    ):
-        since = tx.now if started_at is None else started_at
-        tx.append(account, Subscribed(tx.now, Term(since, body.plan, since, account.time_zone)))
-    elif current.plan != body.plan:
-        tx.append(account, Subscribed(tx.now, replace(current, since=tx.now, plan=body.plan)))
-    return get_user(tx, user)
+    subscribe(tx, account, body.plan, body.started_at, body.effective, migrate=body.migrate)
+    overrides = None if body.overrides is None else (body.overrides, body.plan)
+    _set_limits(tx, account, caps or ("[]" if has_moved else None), overrides)
+    return get_account(tx, name)
 
 
-def known_user(tx: Transaction, user: str) -> Account:
-    if account := find_account(tx, USER + user):
-        return account
-    raise NotFound("there is no user with that id")
+def _put_member(tx: Transaction, name: str, team_id: str, caps: str | None) -> AccountAnswer:
+    if (team := find_account(tx, TEAM + team_id)) is None:
+        raise InvalidRequest("team: there is no team with that id; put the team first")
+    user = open_account(tx, name)
+    has_moved = _join(tx, user, team.stream)
+    if (own := user.subscription.term_at(tx.now)) and own.priced:
+        cancel(tx, user, "periodEnd", None)  # The team pays from now on.
+    _set_limits(tx, user, caps or ("[]" if has_moved else None), None)
+    return get_account(tx, name)
 
 
-def get_user(tx: Transaction, user: str) -> UserAnswer:
-    account = known_user(tx, user)
-    term = account.term_at(tx.now)
-    answer: UserAnswer = {
-        "user": user,
-        "plan": term.plan if term else None,
-        "timeZone": account.time_zone,
-    }
-    if term:
-        answer["startedAt"] = rfc3339(term.anchor)
+def _join(tx: Transaction, user: Account, team: str | None) -> bool:
+    if user.team_at(tx.now) == team:
+        return False
+    # A user who is new to runtab has never belonged anywhere else.
+    tx.append(user, Joined(tx.now, team, 0 if user.version == 1 else tx.now))
+    return True
+
+
+def _set_limits(
+    tx: Transaction,
+    account: Account,
+    caps: str | None,
+    overrides: tuple[dict[str, int], str] | None,
+) -> None:
+    before = (account.caps, account.overrides, account.overridden_plan)
+    after = (caps or account.caps, *(overrides or before[1:]))
+    if after != before:
+        tx.append(account, LimitsSet(tx.now, Raw(after[0]), after[1], after[2]))
+
+
+def cancel_plan(tx: Transaction, name: str, body: Cancel) -> None:
+    cancel(tx, known_account(tx, name), body.effective, body.plan)
+
+
+def get_account(tx: Transaction, name: str) -> AccountAnswer:
+    own = known_account(tx, name)
+    account = payer_at(tx, own, tx.now).account
+    subscription = account.subscription
+    term, waiting = subscription.term_at(tx.now), subscription.next_term(tx.now)
+    answer = cast(AccountAnswer, named(name))
+    if account is not own:
+        answer["team"] = tx.names_of([account.stream])[account.stream].removeprefix(TEAM)
+    answer["plan"], answer["timeZone"] = term.plan if term else None, account.time_zone
+    if term and term.plan:
+        answer["priceVersion"] = price_version(config_of(tx), term.plan, term, tx.now).version
+        answer["startedAt"] = rfc3339(subscription.started_at(tx.now) or 0)
+        if waiting and term.trial:
+            answer["trialEndsAt"] = rfc3339(waiting.since)
+        if waiting and (waiting.plan, waiting.version) != (term.plan, term.version):
+            answer["nextChange"] = {"plan": waiting.plan, "at": rfc3339(waiting.since)}
+        if account.overrides and account.overridden_plan == term.plan:
+            answer["overrides"] = account.overrides
     if account.stripe_customer:
         answer["stripeCustomer"] = account.stripe_customer
+    if caps := caps_from(own.caps):
+        answer["allowances"] = caps
     return answer
 
 
@@ -82,7 +181,9 @@ def forget_user(service: Service, user: str) -> None:
     """Deletes the one row that ties the user's id to their events. Totals stay whole."""
 
     def forget(tx: Transaction) -> None:
-        account = known_user(tx, user)
+        account = known_account(tx, USER + user)
+        if (term := account.subscription.term_at(tx.now)) and term.priced:
+            cancel(tx, account, "periodEnd", None)  # Nobody is left to bill.
         tx.append(account, UserForgotten(tx.now))
         tx.forget(USER + user, account.stream)
 

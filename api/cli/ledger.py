@@ -8,13 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from api.cli.support import FINDING, Callback, Checked, on_ledger
+from api.cli.support import FINDING, READABLE_FILE, Callback, Checked, on_ledger
 
 if TYPE_CHECKING:
     from billing.service import Service
     from billing.tables import Conventions
-
-READABLE_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
 def convention_options(callback: Callback) -> Callback:
@@ -40,20 +38,21 @@ def conventions(time_zone: str | None, **options: Any) -> Conventions:
 
 @click.command("import")
 @click.argument("file", type=READABLE_FILE)
+@click.option("--bill", is_flag=True, help="Draw credit and bill overage, as /v1/usage does.")
 @convention_options
 @on_ledger(create=True)
-def import_(service: Service, file: Path, **options: Any) -> None:
+def import_(service: Service, file: Path, bill: bool, **options: Any) -> None:
     """Record the usage in FILE: JSON Lines, CSV or .xlsx.
 
     A table needs the columns id, user, occurredAt, model and costClass, and takes the other
     fields of usage and tag.NAME. The whole file is checked before anything is recorded, and
-    importing it again changes nothing.
+    importing it again changes nothing. It counts in spend and limits, but is not billed.
     """
     from api.cli.output import count, progress_bars, show
     from billing.importing import import_file
 
     with progress_bars() as stages:
-        answer = import_file(service, file, conventions(**options), stages)
+        answer = import_file(service, file, conventions(**options), stages, bill=bill)
     recorded, duplicates = answer["recorded"], answer["duplicates"]
     show(answer, f"Imported {count(recorded, 'record')}; skipped {count(duplicates, 'duplicate')}.")
 

@@ -13,6 +13,7 @@ from rich.console import Console
 from rich.progress import Progress
 
 from api.cli.support import wants_json
+from api.csv_export import to_csv
 from router.money import format_money
 
 Rows = Sequence[Mapping[str, Any]]
@@ -39,6 +40,13 @@ def show(answer: object, *for_people: str) -> None:
         print_json(answer)
     else:
         click.echo("\n".join(filter(None, for_people)))
+
+
+def show_report(answer: Mapping[str, Any], as_csv: bool, *for_people: str) -> None:
+    if as_csv:
+        click.echo(to_csv(answer["rows"]), nl=False)
+    else:
+        show(answer, *for_people)
 
 
 def table(rows: Rows, empty: str = "") -> str:
@@ -70,6 +78,8 @@ def _cell(name: str, value: object) -> str:
         return "yes" if value else "no"
     if isinstance(value, int):
         return format_money(value) if "Micros" in name else f"{value:,}"
+    if isinstance(value, dict):
+        return ", ".join(format_money(micros, currency) for currency, micros in value.items())
     if name.endswith(("At", "Start", "End")):
         return re.sub(r"T(\d\d:\d\d:\d\d).*", r" \1Z", str(value))
     return visible(str(value))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from api.cli.support import TEXT, Dollars, on_ledger, parse
+from api.cli.support import TEXT, Checked, Dollars, on_ledger, parse, read_text
 from ledger.errors import InvalidRequest
 
 if TYPE_CHECKING:
@@ -90,14 +90,28 @@ def update(service: Service, source: str | None, bundled: bool) -> None:
     show(answer, f"The catalogue lists {models}. Priced {priced}.")
 
 
+@prices.command()
+@click.argument("currency", type=Checked("Currency"))
+@click.argument("dollars", type=Dollars())
+@click.option("--since", metavar="TIME", help="[all time for a first rate, else now]")
+@on_ledger()
+def rate(service: Service, currency: str, dollars: int, since: str | None) -> None:
+    """Record that one unit of CURRENCY is worth DOLLARS, for margin."""
+    from api.cli.output import show
+    from billing.margin import PutRate, set_rate
+
+    body = parse(PutRate, usdMicros=dollars, since=since)
+    show(service.run(lambda tx: set_rate(tx, currency, body)), "The rate is recorded.")
+
+
 def _read(source: str) -> str:
     import httpx
 
+    if not source.startswith(("https://", "http://")):
+        return read_text(Path(source))
     try:
-        if source.startswith(("https://", "http://")):
-            return httpx.get(source, timeout=30, follow_redirects=True).raise_for_status().text
-        return Path(source).read_text(encoding="utf-8-sig")
-    except (httpx.HTTPError, httpx.InvalidURL, OSError, UnicodeError) as error:
+        return httpx.get(source, timeout=30, follow_redirects=True).raise_for_status().text
+    except (httpx.HTTPError, httpx.InvalidURL) as error:
         raise InvalidRequest(f"cannot read {source}: {error}") from error
 
 

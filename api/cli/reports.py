@@ -1,4 +1,4 @@
-"""Commands that read."""
+"""Reports across users."""
 
 from __future__ import annotations
 
@@ -6,139 +6,109 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from api.cli.support import TEXT, on_ledger, parse, span_options
+from api.cli.support import csv_option, on_ledger, parse, payer_options, span_options
 
 if TYPE_CHECKING:
-    from billing.run_reports import RunDetail
+    from collections.abc import Sequence
+
     from billing.service import Service
 
-
-@click.command()
-@click.option(
+_GROUPS = click.option(
     "--group-by",
     "groupBy",
     multiple=True,
     metavar="GROUPS",
-    help="Any of class,kind,user,plan,provider,model,day and tag.NAME [class].",
+    help="Any of class,kind,user,team,plan,provider,model,day and tag.NAME [class].",
 )
-@span_options
+
+
+def _with_total(rows: list[dict[str, Any]], groups: Sequence[str]) -> list[dict[str, Any]]:
+    """Adds a row of totals, and leaves out the measures that are zero throughout."""
+    if not rows:
+        return []
+    totals = {name: sum(row[name] for row in rows) for name in rows[0] if name not in groups}
+    kept = [*groups, *(name for n, name in enumerate(totals) if totals[name] or n < 2)]
+    if len(rows) > 1:
+        rows = [*rows, {**dict.fromkeys(groups, ""), groups[0]: "total", **totals}]
+    return [{name: row[name] for name in kept} for row in rows]
+
+
+@click.command()
+@_GROUPS
+@payer_options
+@csv_option
 @on_ledger()
-def spend(service: Service, **options: Any) -> None:
+def spend(service: Service, csv: bool, **options: Any) -> None:
     """Show who spent what.
 
     Example: runtab spend --group-by user,model --from 2027-01-01
     """
-    from api.cli.output import show, table
+    from api.cli.output import show_report, table
     from billing.spend import AskSpend, spend_report
 
     ask = parse(AskSpend, **options)
     answer = spend_report(service, ask)
-    rows = answer["rows"]
-    measures = [name for name in rows[0] if name not in ask.group_by] if rows else []
-    totals = {name: sum(row[name] for row in rows) for name in measures}
-    kept = [*ask.group_by, *(n for n in measures if totals[n] or n in ("runs", "costMicros"))]
-    if len(rows) > 1:
-        rows = [*rows, {**dict.fromkeys(ask.group_by, ""), ask.group_by[0]: "total", **totals}]
     hint = "Unpriced usage is missing from the cost; see `runtab runs --status unpriced`."
-    show(
+    show_report(
         answer,
-        table([{name: row[name] for name in kept} for row in rows], "No usage in that span."),
-        hint if totals.get("unpriced") else "",
+        csv,
+        table(_with_total(answer["rows"], ask.group_by), "No usage in that span."),
+        hint if any(row["unpriced"] for row in answer["rows"]) else "",
     )
 
 
 @click.command()
-@click.argument("user", type=TEXT)
-@click.option("--at", metavar="TIME", help="A date or an RFC 3339 time [now].")
+@_GROUPS
+@payer_options
+@csv_option
 @on_ledger()
-def balance(service: Service, user: str, at: str | None) -> None:
-    """Show what is left of USER's allowances."""
-    from api.cli.output import show, table, visible
-    from billing import balances, users
-    from billing.reasons import amount
-    from billing.spend import AskAt
+def savings(service: Service, csv: bool, **options: Any) -> None:
+    """Show what users' own compute saved the app."""
+    from api.cli.output import show_report, table
+    from billing.spend import AskSpend, savings_report
 
-    instant = parse(AskAt, at=at).instant
-    service.run(lambda tx: users.known_user(tx, user))
-    answer = service.run(lambda tx: balances.balance(tx, user, instant))
-    rows = [
-        {
-            "allowance": each["id"],
-            "meter": each["meter"].removesuffix("Micros"),
-            "per": each["per"],
-            "limit": amount(each["meter"], each["limit"]),
-            "used": amount(each["meter"], each["used"]),
-            "held": amount(each["meter"], each["held"]),
-            "remaining": amount(each["meter"], each["remaining"]),
-            "resetsAt": each["resetsAt"],
-        }
-        for each in answer["allowances"]
-    ]
-    plan = f"the plan {answer['plan']}" if answer["plan"] else "no plan"
-    show(answer, f"{visible(user)} is on {plan}.", table(rows))
+    ask = parse(AskSpend, **options)
+    answer = savings_report(service, ask)
+    rows = _with_total(answer["rows"], ask.group_by)
+    show_report(answer, csv, table(rows, "No user's own compute served a run in that span."))
 
 
 @click.command()
-@click.option(
-    "--status",
-    help="open, completed, failed, cancelled, expired, refused, recorded, unreported or unpriced.",
-)
-@click.option("--tier", metavar="CLASS", help="Only runs routed to this class.")
-@click.option("--limit", type=int, help="How many to show [50].")
-@click.option("--cursor", help="Where the page before ended.")
+@click.option("--group-by", "groupBy", type=click.Choice(["user", "plan"]), help="[user]")
 @span_options
+@csv_option
 @on_ledger()
-def runs(service: Service, **options: Any) -> None:
-    """List runs, refusals and records, newest first."""
-    from api.cli.output import show, table
-    from billing.run_reports import ListRuns, list_runs
+def margin(service: Service, csv: bool, **options: Any) -> None:
+    """Show what was billed less what it cost, thinnest first."""
+    from api.cli.output import show_report, table
+    from billing.margin import AskMargin, margin_report
 
-    page = list_runs(service, parse(ListRuns, **options))
-    more = f"More: --cursor {page['nextCursor']}" if page["nextCursor"] else ""
-    show(page, table([_summary(run) for run in page["runs"]], "No such runs."), more)
-
-
-def _summary(run: RunDetail) -> dict[str, object]:
-    usage = run.get("usage")
-    unpriced = usage and usage.get("unpriced")
-    return {
-        "id": run["id"],
-        "startedAt": run["startedAt"],
-        "user": run["user"],
-        "status": run["status"] + (", unreported" if run.get("unreported") else ""),
-        "tier": None if run["status"] == "refused" else run["tier"],
-        "model": usage and usage["model"],
-        "costMicros": "unpriced" if unpriced else usage and usage.get("costMicros", 0),
-    }
+    answer = margin_report(service, parse(AskMargin, **options))
+    hint = "Some revenue has no exchange rate; record one with `runtab prices rate`."
+    show_report(
+        answer,
+        csv,
+        table(answer["rows"], "Nothing was billed or spent in that span."),
+        hint if any("unconverted" in row for row in answer["rows"]) else "",
+    )
 
 
 @click.command()
-@click.argument("run")
+@span_options
+@csv_option
 @on_ledger()
-def explain(service: Service, run: str) -> None:
-    """Say why RUN went where it did, or was refused."""
-    from api.cli.output import show, table
-    from billing.run_reports import get_run
+def conversion(service: Service, csv: bool, **options: Any) -> None:
+    """Show who met a 402, and what they did next."""
+    from api.cli.output import count, show_report, table
+    from billing.conversion import conversion_report
+    from billing.spend import Span
 
-    detail = get_run(service, run)
-    parts = [table([{**_summary(detail), "plan": detail["plan"]}])]
-    if "decision" in detail:
-        candidates = [
-            {
-                "candidate": each.get("runtime", "the app"),
-                "class": each["class"],
-                "verdict": each["verdict"].replace("_", " "),
-                "why": each["reason"],
-            }
-            for each in detail["decision"]["candidates"]
-        ]
-        order = ", ".join(detail["decision"]["order"]) or "empty"
-        parts += [f"\nThe order was {order}.\n", table(candidates)]
-    else:
-        parts.append("\nThis usage was recorded with no run, so nothing was decided.")
-    if detail.get("classMismatch"):
-        parts.append("\nUsage was reported in another class than the one that was chosen.")
-    show({"run": detail}, *parts)
+    answer = conversion_report(service, parse(Span, **options))
+    summary = (
+        f"{count(answer['limited'], 'user')} met a 402: {answer['upgraded']:,} upgraded, "
+        f"{answer['boughtCredit']:,} bought credit, {answer['connected']:,} connected own compute."
+    )
+    show_report(answer, csv, table(answer["rows"]), summary)
 
 
-COMMANDS = (spend, balance, runs, explain)
+COMMANDS = (spend, savings, margin, conversion)

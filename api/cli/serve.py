@@ -22,6 +22,7 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
     """Serve the HTTP API.
 
     RUNTAB_API_KEY is an admin key. Without it, the first start makes one and prints it once.
+    RUNTAB_WEBHOOK_URL and RUNTAB_WEBHOOK_SECRET send alerts.
     """
     import uvicorn
     from uvicorn.supervisors import Multiprocess
@@ -69,9 +70,11 @@ def _listen(host: str, port: int) -> socket.socket:
 def _prepare(db: str, listener: socket.socket) -> str:
     from ipaddress import ip_address
 
+    from billing.alerts import endpoint_from
     from billing.keys import create_first_key, new_secret
     from billing.service import open_service
 
+    endpoint_from(os.environ)
     key = os.environ.get("RUNTAB_API_KEY")
     is_local = ip_address(listener.getsockname()[0]).is_loopback
     if key and len(key) < _SAFE_KEY_LENGTH and not is_local:

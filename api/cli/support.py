@@ -4,11 +4,12 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from ledger.errors import RuntabError
+from ledger.errors import InvalidRequest, RuntabError
 
 if TYPE_CHECKING:
     from pydantic import BaseModel
@@ -118,6 +119,14 @@ class Dollars(click.ParamType):  # type: ignore[type-arg]
 
 
 TEXT = Checked("Text")
+READABLE_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except (OSError, UnicodeError) as error:
+        raise InvalidRequest(f"cannot read {path} as UTF-8 text: {error}") from error
 
 
 def span_options(callback: Callback) -> Callback:
@@ -125,7 +134,29 @@ def span_options(callback: Callback) -> Callback:
         click.option("--time-zone", "timeZone", metavar="ZONE", help="Where days start [UTC]."),
         click.option("--to", metavar="TIME", help="A date or an RFC 3339 time, exclusive."),
         click.option("--from", metavar="TIME", help="A date or an RFC 3339 time, inclusive."),
-        click.option("--user", help="Only this user."),
     ):
         callback = option(callback)
     return callback
+
+
+def payer_options(callback: Callback) -> Callback:
+    callback = click.option("--team", help="Only this team.")(span_options(callback))
+    return click.option("--user", help="Only this user.")(callback)
+
+
+def account_argument(callback: Callback) -> Callback:
+    """Passes on the `name` of USER, or of the team with that id."""
+
+    @click.argument("user", type=TEXT)
+    @click.option("--team", is_flag=True, help="USER is the id of a team.")
+    @wraps(callback)
+    def command(user: str, team: bool, **options: object) -> None:
+        from billing.accounts import TEAM, USER
+
+        callback(name=(TEAM if team else USER) + user, **options)
+
+    return command
+
+
+csv_option = click.option("--csv", is_flag=True, help="Print CSV, with money in micros.")
+at_option = click.option("--at", metavar="TIME", help="A date or an RFC 3339 time [now].")

@@ -3,7 +3,7 @@
 import asyncio
 import gc
 import os
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
 from importlib.metadata import version
 
@@ -13,7 +13,7 @@ from msgspec.json import encode
 from starlette.exceptions import HTTPException
 from typing_extensions import TypedDict
 
-from api.http import plan_routes, report_routes, run_routes, user_routes
+from api.http import account_routes, plan_routes, report_routes, run_routes
 from api.http.access import Access
 from api.http.errors import error_answer
 from api.http.gate import Gate
@@ -64,7 +64,7 @@ def describe_api() -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (run_routes, user_routes, plan_routes, report_routes):
+    for module in (run_routes, account_routes, plan_routes, report_routes):
         api.include_router(module.router)
     for kind in (RuntabError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _on_error)
@@ -78,7 +78,7 @@ def describe_api() -> FastAPI:
 
 
 def create_app(
-    opened: Callable[[], AbstractContextManager[Service]], admin_key: str | None
+    opened: Callable[[], AbstractContextManager[Service]], settings: Mapping[str, str]
 ) -> Gate:
     api = describe_api()
     gate = Gate(api, run_routes.LEAN_ROUTES)
@@ -89,8 +89,8 @@ def create_app(
             service.run(service.pricer.catalogue)  # Loaded now, so that no request waits for it.
             service.runner = committer = Committer(service.writer)
             api.state.service = gate.service = service
-            gate.access = Access(committer, admin_key)
-            jobs = Jobs(service)
+            gate.access = Access(committer, settings.get("RUNTAB_API_KEY"))
+            jobs = Jobs(service, settings)
             yield
             await asyncio.to_thread(jobs.stop)
             await committer.close()
@@ -102,6 +102,4 @@ def create_app(
 def from_environment() -> Gate:
     """The application of one worker process."""
     gc.set_threshold(50_000)  # Requests leave next to no cycles, and the cache is large to scan.
-    return create_app(
-        lambda: open_service(os.environ["RUNTAB_DB"]), os.environ.get("RUNTAB_API_KEY")
-    )
+    return create_app(lambda: open_service(os.environ["RUNTAB_DB"]), os.environ)

@@ -11,6 +11,8 @@ STATUS_OF = {
     "unauthorized": 401,
     "limit_reached": 402,
     "no_plan": 402,
+    "app_paused": 402,
+    "budget_reached": 402,
     "payment_required": 402,
     "forbidden": 403,
     "not_found": 404,

@@ -1,6 +1,6 @@
 """The front of the server. Every request passes its key and size checks, whatever its route.
 
-It answers the three routes of a run itself, because FastAPI's routing and dependencies would
+It answers the few routes of a run itself, because FastAPI's routing and dependencies would
 cost more than the decision does. They are declared in `run_routes`, like any other.
 """
 

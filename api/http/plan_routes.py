@@ -1,15 +1,17 @@
-"""Plans and prices."""
+"""What the operator sets: plans, guards and prices."""
 
 from typing import Annotated
 
-from fastapi import Body, Query
+from fastapi import Body, Path, Query
 from typing_extensions import TypedDict
 
 from api.http.routing import IdInPath, Ledger, SlugInPath, documented, new_router
-from billing import plans, prices
-from billing.plans import PlanAnswer, PutPlan
+from billing import guards, margin, plans, prices
+from billing.guards import GuardsAnswer, PutGuards
+from billing.margin import PutRate, RateAnswer
+from billing.plans import Migration, PlanAnswer, PutPlan
 from billing.prices import PriceAnswer, PriceChange, PutPrice
-from projections.fields import Text
+from projections.fields import Currency, Text
 
 router = new_router("Plans and prices")
 
@@ -53,6 +55,42 @@ def get_plan(service: Ledger, plan: SlugInPath) -> PlanAnswer:
 def list_plans(service: Ledger) -> PlanList:
     """The latest version of every plan."""
     return {"plans": service.run(plans.list_plans)}
+
+
+@router.post("/v1/plans/{plan}/migrate", **documented({"plan": "pro", "version": 2}))
+def migrate_plan(service: Ledger, plan: SlugInPath) -> Migration:
+    """Moves every subscriber to the plan's latest price, each at their next renewal."""
+    return service.run(lambda tx: plans.migrate_plan(tx, plan))
+
+
+_GUARDS = {"paused": False, "dailyBudgetMicros": 200000000, "monthlyBudgetMicros": None}
+
+
+@router.put("/v1/guards", **documented(_GUARDS))
+def put_guards(
+    service: Ledger, body: Annotated[PutGuards, Body(examples=[_GUARDS])]
+) -> GuardsAnswer:
+    """Pauses `app`, or sets a budget for all that it spends."""
+    return service.run(lambda tx: guards.put_guards(tx, body))
+
+
+@router.get("/v1/guards", **documented(_GUARDS, "read"))
+def get_guards(service: Ledger) -> GuardsAnswer:
+    """The pause and the budgets."""
+    return service.run(lambda tx: guards.put_guards(tx, PutGuards()))
+
+
+_RATE = {"usdMicros": 1080000, "since": "2027-01-01T00:00:00Z"}
+
+
+@router.put("/v1/exchange-rates/{currency}", **documented({"currency": "eur", **_RATE}))
+def put_exchange_rate(
+    service: Ledger,
+    currency: Annotated[Currency, Path()],
+    body: Annotated[PutRate, Body(examples=[_RATE])],
+) -> RateAnswer:
+    """Records what a currency is worth in dollars. Only margin uses it."""
+    return service.run(lambda tx: margin.set_rate(tx, currency, body))
 
 
 _PRICE = {"inputMicrosPerMillion": 2000000, "outputMicrosPerMillion": 8000000}

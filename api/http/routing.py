@@ -1,7 +1,7 @@
 """What every FastAPI route shares: scopes, ids in paths, and how it is documented."""
 
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from urllib.parse import unquote
 
 from fastapi import APIRouter, Depends, Header, Path, Request, Response
@@ -16,6 +16,8 @@ from billing.service import Service
 from ledger.errors import InvalidRequest
 from ledger.events.config import Scope
 from projections.fields import Slug, Text
+
+Handler = TypeVar("Handler", bound=Callable[..., Any])
 
 _BEARER = HTTPBearer(auto_error=False, scheme_name="apiKey")
 

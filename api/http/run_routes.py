@@ -11,13 +11,15 @@ from api.http import examples
 from api.http.errors import STATUS_OF, ErrorAnswer, Headers
 from api.http.gate import LeanRoute
 from api.http.routing import IdempotencyKey, Ledger, documented, example, new_router
-from billing import admission, records, run_reports, settlement
+from billing import admission, corrections, records, run_reports, settlement
 from billing.accounts import USER
-from billing.admission import StartAnswer, StartRun
+from billing.admission import CheckAnswer, StartAnswer
+from billing.corrections import Correct
 from billing.idempotency import key_claim, keyed, once
 from billing.records import RecordAnswer, RecordUsage
 from billing.run_answers import RunEnvelope
 from billing.run_reports import ListRuns, RunDetail, RunPage
+from billing.run_requests import StartRun
 from billing.settlement import FinishRun, ReportTurn, TurnAnswer
 from ledger.transaction import Command
 from projections.runs import run_address
@@ -47,7 +49,10 @@ def _lean(
 
 
 def _start_status(answer: StartAnswer) -> tuple[int, Headers]:
-    return STATUS_OF[answer["error"]["code"]] if "error" in answer else 201, []
+    if (error := answer.get("error")) is None:
+        return 201, []
+    seconds = error.get("retryAfterSeconds")
+    return STATUS_OF[error["code"]], [(b"retry-after", b"%d" % seconds)] if seconds else []
 
 
 _OWN = {"tier": "user-subscription"}
@@ -60,7 +65,7 @@ _OWN_RUN = {
 }
 _LIMIT_REACHED = {
     "code": "limit_reached",
-    "message": "The plan closes app: the allowance 'spend' has $5.00 of $5.00 used.",
+    "message": "The class app is closed: the allowance 'spend' has $5.00 of $5.00 used.",
     "runId": "run_5f0c9a7e31b2d846_9",
     "allowance": "spend",
     "meter": "costMicros",
@@ -68,6 +73,7 @@ _LIMIT_REACHED = {
     "used": 5000000,
     "held": 0,
     "resetsAt": "2027-02-15T09:30:00Z",
+    "retryAfterSeconds": 2678400,
     "openClasses": ["user-hardware", "user-subscription", "user-key"],
 }
 _STARTS = [
@@ -107,7 +113,8 @@ def start_run(
 ) -> Command[StartAnswer]:
     """Checks the user's plan, picks whose compute serves the run, and takes a hold."""
     name, claim = USER + body.user, key_claim(idempotency_key)
-    return Command(partial(admission.start_run, name, body.to_ask(), claim), name, None, claim)
+    decide = partial(admission.start_run, service, name, body.to_ask(), claim)
+    return Command(decide, name, None, claim)
 
 
 @_lean(
@@ -126,7 +133,7 @@ def finish_run(
     """Records the last usage and frees the hold. Sending it again changes nothing."""
     stream, number = run_address(id)
     key = keyed(idempotency_key, f"finish {id}", body)
-    decide = partial(settlement.finish_run, service.pricer, stream, number, body, key)
+    decide = partial(settlement.finish_run, service, stream, number, body, key)
     return Command(decide, None, stream)
 
 
@@ -144,8 +151,21 @@ def report_turn(
     """Records one turn of a longer run, renews its hold, and says whether it may go on."""
     stream, number = run_address(id)
     key = keyed(idempotency_key, f"turn {id}", body)
-    decide = partial(settlement.report_turn, service.pricer, stream, number, body, key)
+    decide = partial(settlement.report_turn, service, stream, number, body, key)
     return Command(decide, None, stream, settlement.turn_claim(number, body.turn))
+
+
+@_lean(
+    "/v1/check", response_model=CheckAnswer, **documented({"allowed": True, "tier": "app"}, "runs")
+)
+def check_run(
+    service: Ledger,
+    body: Annotated[StartRun, Body(examples=_STARTS)],
+    idempotency_key: IdempotencyKey = None,
+) -> Command[CheckAnswer]:
+    """The verdict that starting this run would get, with no hold and no run."""
+    name = USER + body.user
+    return Command(partial(admission.check_run, service, name, body.to_ask()), name)
 
 
 class RunDetailEnvelope(TypedDict):
@@ -200,5 +220,22 @@ def record_usage(
     """Records usage that has no run, all or none. Each record counts as one run."""
     checked, key = body.to_records(service.now()), keyed(idempotency_key, "usage", body)
     return service.run(
-        lambda tx: once(tx, ANSWERS, key, lambda: records.record_usage(tx, service.pricer, checked))
+        lambda tx: once(tx, ANSWERS, key, lambda: records.record_usage(tx, service, checked))
     )
+
+
+_CORRECTIONS = [
+    {"run": examples.RUN["id"], "void": True, "reason": "The answer never reached the user."},
+    {"user": "user-17", "recordId": "job-4821", "usage": examples.USAGE, "reason": "Miscounted."},
+]
+
+
+@router.post("/v1/corrections", **documented({"run": examples.FINISHED_RUN}))
+def correct_usage(
+    service: Ledger,
+    body: Annotated[Correct, Body(examples=_CORRECTIONS)],
+    idempotency_key: IdempotencyKey = None,
+) -> RunEnvelope:
+    """Voids or amends usage. What it changes in a closed statement goes on the next one."""
+    key = keyed(idempotency_key, "correct", body)
+    return service.run(lambda tx: corrections.correct(tx, service, body, key))

@@ -61,6 +61,8 @@ def test_spent_budget_closes_only_the_app(api):
         "code": "limit_reached",
         "message": "",
         "runId": "",
+        "plan": "free",
+        "retryAfterSeconds": 31 * 86400,
         "allowance": "costMicros-period",
         "meter": "costMicros",
         "limit": 5 * DOLLAR,

@@ -23,7 +23,7 @@ from tests.support.client import allowance
 def charge(service, id, cost, user="u"):
     usage = Usage("m", cost_micros=cost, priced_by="reporter")
     records = [Record(USER + user, id, service.now(), usage, None, "")]
-    return partial(record_usage, pricer=service.pricer, records=records)
+    return partial(record_usage, service=service, records=records)
 
 
 def total(service):
@@ -158,7 +158,7 @@ def test_plan_whose_commit_failed_is_never_enforced(service, fail_appends):
         return lambda tx: put_plan(tx, plan, body)
 
     def limit(tx):
-        return balance(tx, "u", None)["allowances"][0]["limit"]
+        return balance(tx, USER + "u", None)["allowances"][0]["limit"]
 
     service.run(set_limit(100))
     service.run(charge(service, "a", 1))

@@ -16,6 +16,10 @@ def allowance(limit, meter="costMicros", per="period", **more):
     return {"id": f"{meter}-{per}", "meter": meter, "limit": limit, "per": per, **more}
 
 
+def price(dollars, **more):
+    return {"amountMicros": dollars * DOLLAR, **more}
+
+
 def usage(cost=None, **more):
     fields = {"model": "claude-sonnet-4-5", "provider": "anthropic", "costMicros": cost, **more}
     return {name: value for name, value in fields.items() if value is not None}
@@ -82,6 +86,27 @@ class Client(httpx.Client):
 
     def record(self, *records, key=None):
         return self.send_once("/v1/usage", {"records": records}, key)
+
+    def team(self, team="t", **body):
+        return ok(self.put(f"/v1/teams/{team}", json={"plan": "free", **body}))
+
+    def grant(self, micros, user="u", kind="users", **body):
+        return ok(
+            self.post(f"/v1/{kind}/{user}/credits", json={"amountMicros": micros, **body}), 201
+        )
+
+    def credits(self, user="u", **query):
+        return self.balance(user, **query)["creditsMicros"]
+
+    def statement(self, user="u", kind="users", **query):
+        return ok(self.get(f"/v1/{kind}/{user}/statement", params=query))
+
+    def lines(self, user="u", **query):
+        lines = self.statement(user, **query)["lines"]
+        return [(line["type"], line["quantity"], line["amountMicros"]) for line in lines]
+
+    def correct(self, run=None, **body):
+        return self.post("/v1/corrections", json={"run": run and run["id"], "reason": "r", **body})
 
     def balance(self, user="u", **query):
         return ok(self.get(f"/v1/users/{quote(user, safe='')}/balance", params=query))

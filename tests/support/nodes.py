@@ -32,8 +32,9 @@ class Clock:
 
 
 @contextmanager
-def node(location, clock, **writer_options):
-    gate = create_app(lambda: open_service(location, clock=clock, **writer_options), ADMIN_KEY)
+def node(location, clock, settings=None, **writer_options):
+    settings = {"RUNTAB_API_KEY": ADMIN_KEY, **(settings or {})}
+    gate = create_app(lambda: open_service(location, clock=clock, **writer_options), settings)
     server = uvicorn.Server(uvicorn.Config(gate, log_config=None, ws="none", lifespan="on"))
     listener = socket.create_server(("127.0.0.1", 0))
     thread = Thread(target=server.run, args=([listener],), daemon=True)

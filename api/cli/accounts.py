@@ -1,0 +1,101 @@
+"""Commands on one user or team."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from api.cli.support import TEXT, account_argument, at_option, csv_option, on_ledger, parse
+from router.money import format_money
+
+if TYPE_CHECKING:
+    from billing.service import Service
+
+
+@click.command()
+@account_argument
+@at_option
+@on_ledger()
+def balance(service: Service, name: str, at: str | None) -> None:
+    """Show what is left of USER's allowances and credit."""
+    from api.cli.output import show, table, visible
+    from billing.accounts import known_account
+    from billing.balances import balance_at
+    from billing.reasons import amount
+    from billing.spend import AskAt
+
+    service.run(lambda tx: known_account(tx, name))  # A typo should not look like a new user.
+    answer = balance_at(service, name, parse(AskAt, at=at).instant)
+    rows = [
+        {
+            "allowance": each["id"],
+            "meter": each["meter"].removesuffix("Micros"),
+            "per": each["per"],
+            "limit": amount(each["meter"], each["limit"]),
+            "used": amount(each["meter"], each["used"]),
+            "held": amount(each["meter"], each["held"]),
+            "remaining": amount(each["meter"], each["remaining"]),
+            "resetsAt": each["resetsAt"],
+        }
+        for each in answer["allowances"]
+    ]
+    plan = f"the plan {answer['plan']}" if answer["plan"] else "no plan"
+    credit = format_money(answer["creditsMicros"])
+    show(
+        answer,
+        f"{visible(name.partition(':')[2])} is on {plan}, with {credit} of credit.",
+        table(rows),
+    )
+
+
+@click.command()
+@account_argument
+@at_option
+@csv_option
+@on_ledger()
+def statement(service: Service, name: str, at: str | None, csv: bool) -> None:
+    """Show USER's statement for a period."""
+    from api.cli.output import show, show_report, table
+    from billing import statements
+    from billing.spend import AskAt
+
+    instant = parse(AskAt, at=at).instant
+    answer = service.run(lambda tx: statements.statement(tx, name, instant))
+    if csv:
+        rows = [{**line, "currency": answer["currency"]} for line in answer["lines"]]
+        return show_report({"rows": rows}, csv)
+    lines: list[tuple[str, object, int]] = [
+        (line["description"], line["quantity"], line["amountMicros"]) for line in answer["lines"]
+    ]
+    shown = [
+        {"line": text, "quantity": quantity, "amount": format_money(micros, answer["currency"])}
+        for text, quantity, micros in (*lines, ("Total", None, answer["totalMicros"]))
+    ]
+    state = "closed" if answer["closed"] else "still open"
+    title = f"{answer['periodStart'][:10]} to {answer['periodEnd'][:10]}, {state}"
+    return show(answer, title, table(shown))
+
+
+@click.group()
+def users() -> None:
+    """Manage users."""
+
+
+@users.command()
+@click.argument("user", type=TEXT)
+@on_ledger()
+def forget(service: Service, user: str) -> None:
+    """Erase USER's id for good.
+
+    Their events and all totals stay, with nothing that says whose they were. If the same id
+    comes back, it is a new user with fresh allowances.
+    """
+    from api.cli.output import show
+    from billing.users import forget_user
+
+    forget_user(service, user)
+    show({"forgotten": True}, "The user is forgotten. Their usage stays in the totals.")
+
+
+COMMANDS = (balance, statement, users)

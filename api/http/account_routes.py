@@ -1,0 +1,188 @@
+"""Users and teams. The two have the same routes, apart from how they are put and forgotten."""
+
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Body, Depends, Query
+from typing_extensions import TypedDict
+
+from api.http.routing import (
+    Handler,
+    IdempotencyKey,
+    IdInPath,
+    Ledger,
+    SlugInPath,
+    documented,
+    new_router,
+)
+from billing import balances, credits, statements, users
+from billing.accounts import TEAM, USER
+from billing.balances import Balance
+from billing.credits import CreditChange, Credits, GrantCredit, RevokeCredit
+from billing.idempotency import keyed
+from billing.spend import AskAt
+from billing.statements import AskLineRuns, LineRuns, Statement
+from billing.users import AccountAnswer, Cancel, PutTeam, PutUser
+from ledger.transaction import Transaction
+
+router = new_router("Users and teams")
+
+_PUT = {"plan": "pro", "startedAt": "2026-12-15T09:30:00Z", "timeZone": "Europe/Berlin"}
+_MEMBER = {
+    "team": "team-4",
+    "allowances": [{"id": "cap", "meter": "runs", "limit": 9, "per": "day"}],
+}
+_ACCOUNT = {**_PUT, "priceVersion": 1}
+_PERIOD = {"periodStart": "2027-01-15T09:30:00Z"}
+_ALLOWANCE = {
+    "id": "spend",
+    "meter": "costMicros",
+    "per": "period",
+    "limit": 5000000,
+    "used": 9000,
+    "held": 50000,
+    "remaining": 4941000,
+    **_PERIOD,
+    "resetsAt": "2027-02-15T09:30:00Z",
+}
+_NEW_GRANT = {"amountMicros": 10000000, "reason": "Welcome"}
+_GRANT = {
+    "id": "credit_7",
+    "kind": "promotional",
+    **_NEW_GRANT,
+    "spentMicros": 0,
+    "expiredMicros": 0,
+    "revokedMicros": 0,
+    "remainingMicros": 10000000,
+    "grantedAt": "2027-01-15T09:30:00Z",
+}
+_CREDIT = {"creditsMicros": 10000000}
+_LINE = {"description": "Overage on spend", "quantity": 2000000, "amountMicros": 3000000}
+_STATEMENT = {
+    **_PERIOD,
+    "periodEnd": "2027-02-15T09:30:00Z",
+    "closed": False,
+    "currency": "usd",
+    "lines": [{"type": "overage", **_LINE, "plan": "pro", "allowance": "spend"}],
+    "totalMicros": 3000000,
+}
+
+At = Annotated[AskAt, Query()]
+
+
+@router.put("/v1/users/{user}", **documented({"user": "user-17", **_ACCOUNT}))
+def put_user(
+    service: Ledger, user: IdInPath, body: Annotated[PutUser, Body(examples=[_PUT, _MEMBER])]
+) -> AccountAnswer:
+    """Puts a user on a plan or in a team. Their usage stays."""
+    return service.run(lambda tx: users.put_account(tx, USER + user, body))
+
+
+@router.put("/v1/teams/{team}", **documented({"team": "team-4", **_ACCOUNT}))
+def put_team(
+    service: Ledger, team: IdInPath, body: Annotated[PutTeam, Body(examples=[_PUT])]
+) -> AccountAnswer:
+    """Puts a team on a plan. Its members share its allowances and its credit."""
+    return service.run(lambda tx: users.put_account(tx, TEAM + team, body))
+
+
+class Forgotten(TypedDict):
+    forgotten: bool
+
+
+@router.delete("/v1/users/{user}", **documented({"forgotten": True}))
+def forget_user(service: Ledger, user: IdInPath) -> Forgotten:
+    """Erases the user's id. Their events stay, with nothing that says whose they are."""
+    users.forget_user(service, user)
+    return {"forgotten": True}
+
+
+async def _user(user: IdInPath) -> str:
+    return USER + user
+
+
+async def _team(team: IdInPath) -> str:
+    return TEAM + team
+
+
+def _add_shared_routes(routes: APIRouter, kind: str, name_in_path: Any) -> None:
+    path, in_path = f"/v1/{kind}s/{{{kind}}}", Depends(name_in_path)
+
+    def route(method: str, tail: str, name: str, **options: Any) -> Callable[[Handler], Handler]:
+        return routes.api_route(path + tail, methods=[method], name=name.format(kind), **options)
+
+    @route("GET", "", "get_{}", **documented(_ACCOUNT, "runs", "read"))
+    def get_account(service: Ledger, name: Annotated[str, in_path]) -> AccountAnswer:
+        """The plan, any change that is waiting, and the settings."""
+        return service.run(lambda tx: users.get_account(tx, name))
+
+    @route("POST", "/cancel", "cancel_{}_plan", **documented(_ACCOUNT))
+    def cancel(
+        service: Ledger,
+        name: Annotated[str, in_path],
+        body: Annotated[Cancel, Body(examples=[{"plan": "pro"}])] = Cancel(),  # noqa: B008
+    ) -> AccountAnswer:
+        """Ends the plan when what was paid for ends. Putting the plan again calls that off."""
+
+        def decide(tx: Transaction) -> AccountAnswer:
+            users.cancel_plan(tx, name, body)
+            return users.get_account(tx, name)
+
+        return service.run(decide)
+
+    balance = {"plan": "pro", **_CREDIT, "allowances": [_ALLOWANCE]}
+
+    @route("GET", "/balance", "get_{}_balance", **documented(balance, "runs", "read"))
+    def get_balance(service: Ledger, name: Annotated[str, in_path], at: At) -> Balance:
+        """What is used, held and left of each allowance, with credit counted apart."""
+        return balances.balance_at(service, name, at.instant)
+
+    @route("POST", "/credits", "grant_{}_credit", **documented({**_GRANT, **_CREDIT}, status=201))
+    def grant_credit(
+        service: Ledger,
+        name: Annotated[str, in_path],
+        body: Annotated[GrantCredit, Body(examples=[_NEW_GRANT])],
+        idempotency_key: IdempotencyKey = None,
+    ) -> CreditChange:
+        """Grants credit. It pays any debt first."""
+        key = keyed(idempotency_key, "grant", body)
+        return service.run(lambda tx: credits.grant_credit(tx, name, body, key))
+
+    listed = {**_CREDIT, "debtMicros": 0, "grants": [_GRANT]}
+
+    @route("GET", "/credits", "list_{}_credits", **documented(listed, "runs", "read"))
+    def list_credits(service: Ledger, name: Annotated[str, in_path]) -> Credits:
+        """Every grant, and what became of it."""
+        return service.run(lambda tx: credits.list_credits(tx, name))
+
+    @route(
+        "POST", "/credits/{grant}/revoke", "revoke_{}_credit", **documented({**_GRANT, **_CREDIT})
+    )
+    def revoke_credit(
+        service: Ledger,
+        name: Annotated[str, in_path],
+        grant: SlugInPath,
+        body: Annotated[RevokeCredit, Body(examples=[{"reason": "By mistake"}])] = RevokeCredit(),  # noqa: B008
+        idempotency_key: IdempotencyKey = None,
+    ) -> CreditChange:
+        """Takes back a grant, or part of one."""
+        key = keyed(idempotency_key, f"revoke {grant}", body)
+        return service.run(lambda tx: credits.revoke_credit(tx, name, grant, body, key))
+
+    @route("GET", "/statement", "get_{}_statement", **documented(_STATEMENT, "runs", "read"))
+    def get_statement(service: Ledger, name: Annotated[str, in_path], at: At) -> Statement:
+        """The statement of a period. Once it is closed, it never changes."""
+        return service.run(lambda tx: statements.statement(tx, name, at.instant))
+
+    traced = {"runs": [{"run": "run_5f0c9a7e31b2d846_3", "quantity": 9000}], "nextCursor": None}
+
+    @route("GET", "/statement/runs", "list_{}_statement_runs", **documented(traced, "read"))
+    def list_line_runs(
+        service: Ledger, name: Annotated[str, in_path], query: Annotated[AskLineRuns, Query()]
+    ) -> LineRuns:
+        """The runs behind one line of a statement."""
+        return statements.line_runs(service, name, query)
+
+
+_add_shared_routes(router, "user", _user)
+_add_shared_routes(router, "team", _team)

@@ -1,0 +1,139 @@
+"""Mends usage by a new event. What was recorded first stays in the log."""
+
+from typing import Self
+
+from pydantic import model_validator
+
+from billing.accounts import USER, account_at, known_account
+from billing.idempotency import Keyed, once
+from billing.payers import payer_of_run
+from billing.records import record_claim
+from billing.run_answers import RunEnvelope, run_answer
+from billing.run_history import run_events
+from billing.run_usage import RunUsage
+from billing.service import Service
+from ledger.errors import InvalidRequest, NotFound
+from ledger.events.runs import TurnRecorded, UsageAmended, UsageReported, charges_of
+from ledger.transaction import Transaction
+from ledger.usage import Usage
+from projections.account import Account
+from projections.fields import Count, Flag, Model, Problems, Text, refuse
+from projections.runs import claim_prefix, fold_run, run_address
+
+
+class Correct(Model):
+    """Names a `run`, or a `user` and their `recordId`. Then either `void`, or the right `usage`."""
+
+    run: Text | None = None
+    user: Text | None = None
+    record_id: Text | None = None
+    turn: Count | None = None
+    """Corrects only this turn. Without it, `usage` replaces that of the finish or the record."""
+    void: Flag = False
+    usage: RunUsage | None = None
+    reason: Text
+
+    @model_validator(mode="after")
+    def _is_one_thing(self) -> Self:
+        problems: Problems = []
+        if bool(self.run) == bool(self.user) or bool(self.user) != bool(self.record_id):
+            problems.append((("run",), "give either run, or user and recordId"))
+        if self.void == bool(self.usage):
+            problems.append((("usage",), "give either usage or void"))
+        refuse(problems)
+        return self
+
+
+class Amender:
+    """Changes the usage of one run."""
+
+    def __init__(self, tx: Transaction, service: Service, account: Account, number: int) -> None:
+        self._tx, self._service = tx, service
+        self._events = run_events(tx, account, number)
+        self.state = fold_run(self._events)
+        self.payer = payer_of_run(tx, account, self.state.run)
+        self.reports = {
+            version: event
+            for _, version, event in self._events
+            if isinstance(event, UsageReported) and event.usage
+        }
+
+    def amend(self, version: int, after: Usage, reason: str | None = None, runs: int = 0) -> None:
+        report, before = self.reports[version], self.state.usages[version]
+        released = report.pinned_micros if before.unpriced and not after.unpriced else 0
+        if after != before or runs:
+            where = (report.run, version, report.reported_at)
+            self._append(
+                UsageAmended(
+                    self._tx.now, *where, before, after, report.first, released, runs, reason
+                )
+            )
+
+    def void(self, version: int, reason: str, runs: int = 0) -> None:
+        usage = self.state.usages[version]
+        nothing = Usage(usage.model, usage.provider, usage.cost_class, usage.kind, cost_micros=0)
+        self.amend(version, nothing, reason, runs)
+
+    def void_all(self, reason: str) -> None:
+        runs, run = 0 if self.state.voided else -1, self.state.run
+        for version, report in self.reports.items():
+            self.void(version, reason, runs if report.first else 0)
+        if runs and not self.reports:
+            where = (run, run.number, run.started_at)
+            self._append(UsageAmended(self._tx.now, *where, None, None, True, 0, runs, reason))
+
+    def _append(self, event: UsageAmended) -> None:
+        tx, account, run = self._tx, self.payer.account, event.run
+        version = account.version + 1
+        earlier = [c for each in self._events for c in charges_of(each.event)]
+        claim = f"{account.stream}{claim_prefix(run.number)}a{version}"
+        self.payer.record(tx, self.payer.standing(tx, run.started_at), event, claim, earlier)
+        self._events = run_events(tx, account, run.number)
+        self.state.apply(version, event)
+
+
+def correct(tx: Transaction, service: Service, body: Correct, key: Keyed | None) -> RunEnvelope:
+    stream, number = run_address(body.run) if body.run else _record_address(tx, body)
+    amender = Amender(tx, service, account_at(tx, stream), number)
+
+    def decide() -> RunEnvelope:
+        _apply(tx, service, amender, body)
+        return {"run": run_answer(stream, amender.state, tx.now)}
+
+    return once(tx, amender.payer.user.stream, key, decide)
+
+
+def _record_address(tx: Transaction, body: Correct) -> tuple[str, int]:
+    claim = record_claim(known_account(tx, f"{USER}{body.user}"), body.record_id or "")
+    tx.load_claims([claim])
+    if found := tx.claimed(claim):
+        return found.stream, found.version
+    raise NotFound("this user has no record with that id")
+
+
+def _apply(tx: Transaction, service: Service, amender: Amender, body: Correct) -> None:
+    state = amender.state
+    status = state.status_at(tx.now)
+    if status == "refused":
+        raise InvalidRequest("run: was refused, so it has nothing to correct")
+    if body.void and body.turn is None:
+        if status == "open":
+            raise InvalidRequest("run: is still open; finish it first, or void one turn")
+        return amender.void_all(body.reason)
+
+    by_turn = {
+        report.turn if isinstance(report, TurnRecorded) else None: version
+        for version, report in amender.reports.items()
+    }
+    if (version := by_turn.get(body.turn)) is None:
+        turns = ", ".join(str(turn) for turn in by_turn if turn is not None) or "none"
+        raise InvalidRequest(
+            f"turn: names no usage of this run (its turns: {turns}); report missing usage as a turn"
+        )
+    if body.usage is None:
+        return amender.void(version, body.reason)
+    report = amender.reports[version]
+    after = service.pricer.priced(tx, body.usage.to_usage(state.run.tier), report.reported_at)
+    if after.unpriced:
+        raise InvalidRequest("usage.costMicros: is required, as the model has no price")
+    return amender.amend(version, after, body.reason, int(state.voided and report.first))

@@ -1,0 +1,131 @@
+"""The operator's own limits on `app`: a pause, and budgets across all users.
+
+No stream holds the sum over every account. A node adds what it has committed itself to a reading
+of the report tables, so it is exact alone and lags other nodes by the age of that reading.
+"""
+
+from collections import deque
+from collections.abc import Callable
+from typing import NamedTuple
+
+from msgspec.structs import astuple
+from typing_extensions import TypedDict
+
+from ledger.events.config import GuardsSet
+from ledger.events.runs import Closure, Run
+from ledger.instants import Instant
+from ledger.storage.base import Batch
+from ledger.transaction import Transaction
+from ledger.usage import Usage
+from projections.config import config_of
+from projections.fields import Count, Flag, Model
+from projections.reports.follower import Follower
+from projections.reports.spend import SpendQuery, spend
+from projections.reports.tables import FOLLOWER, HOLDING, MEASURES, RUNS
+from projections.windows import Window, calendar_window
+from router.money import Micros
+
+_COST = MEASURES.index("cost_micros")
+
+
+class _Reading(NamedTuple):
+    position: int
+    windows: list[Window]  # The day and the month,
+    taken: list[Micros]  # and what is spent or held in each.
+
+
+class Guards:
+    def __init__(self, reports: Follower, clock: Callable[[], Instant]) -> None:
+        self._reports = reports
+        self._clock = clock
+        self._reading: _Reading | None = None
+        self._groups: deque[tuple[Batch, list[Micros]]] = deque()
+        self._summed: tuple[_Reading | None, Batch | None, list[Micros]] = (None, None, [])
+
+    def closure(self, tx: Transaction, needed: Micros) -> Closure | None:
+        guards = config_of(tx).guards
+        if guards.paused:
+            return Closure("app", "app_paused")
+        if guards.daily_budget_micros is None and guards.monthly_budget_micros is None:
+            self._reading = None
+            return None
+        reading = self._reading
+        if reading is None or tx.now >= reading.windows[0].end:
+            self._groups.clear()
+            reading = self._reading = self._read(tx.now)
+        budgets = (guards.daily_budget_micros, guards.monthly_budget_micros)
+        before, own = self._before(reading, tx.batch), self._own(tx)
+        for place in (1, 0):
+            taken, budget = before[place] + own[place], budgets[place]
+            if budget is not None and taken + max(needed, 1) > budget:
+                resets_at = reading.windows[place].end
+                return Closure(
+                    "app", "budget_reached", limit=budget, used=taken, resets_at=resets_at
+                )
+        return None
+
+    def note(self, tx: Transaction, run: Run, usage: Usage | None = None, held: Micros = 0) -> None:
+        if reading := self._reading:
+            own = self._own(tx)
+            spent = usage.total_micros if usage and usage.cost_class == "app" else 0
+            for place, window in enumerate(reading.windows):
+                own[place] += spent * (run.started_at >= window.start) + held * (run.tier == "app")
+
+    def refresh(self) -> None:
+        if self._reading:
+            self._reading = self._read(self._clock())
+
+    def _own(self, tx: Transaction) -> list[Micros]:
+        groups = self._groups
+        if not groups or groups[-1][0] is not tx.batch:
+            position = self._reading.position if self._reading else 0
+            while groups and groups[0][0].position <= position:  # Read since, or never committed.
+                groups.popleft()
+            groups.append((tx.batch, [0, 0]))
+        return groups[-1][1]
+
+    def _before(self, reading: _Reading, batch: Batch) -> list[Micros]:
+        if self._summed[0] is not reading or self._summed[1] is not batch:
+            later = [taken for each, taken in self._groups if each.position > reading.position]
+            self._summed = (reading, batch, [*map(sum, zip(reading.taken, *later, strict=True))])
+        return self._summed[2]
+
+    def _read(self, now: Instant) -> _Reading:
+        windows = [calendar_window(unit, "UTC", now) for unit in ("day", "month")]
+        while True:
+            head = self._reports.catch_up()
+            with self._reports.still() as session:
+                if (position := session.tracked(FOLLOWER)) < head:
+                    continue  # A rebuild has just emptied the tables.
+                holds = f"SELECT held_micros FROM {RUNS} WHERE {HOLDING} AND expires_at > ?"
+                held = sum(micros for (micros,) in session.query(holds, now))
+                sums = [spend(session, SpendQuery((), each, classes=["app"])) for each in windows]
+            taken = [held + sum(row[_COST] for row in each.values()) for each in sums]
+            return _Reading(position, windows, taken)
+
+
+class PutGuards(Model):
+    """A field that is left out stays as it is. A budget of null is none."""
+
+    paused: Flag = False
+    """Closes `app` to everyone, at once."""
+    daily_budget_micros: Count | None = None
+    """For all `app` spend in a UTC day."""
+    monthly_budget_micros: Count | None = None
+
+
+class GuardsAnswer(TypedDict):
+    paused: bool
+    dailyBudgetMicros: int | None
+    monthlyBudgetMicros: int | None
+
+
+def put_guards(tx: Transaction, body: PutGuards) -> GuardsAnswer:
+    config = config_of(tx)
+    values = [
+        getattr(body if name in body.model_fields_set else config.guards, name)
+        for name in PutGuards.model_fields
+    ]
+    if values != list(astuple(config.guards)[1:]):
+        tx.append(config, GuardsSet(tx.now, *values))
+    return {"paused": values[0], "dailyBudgetMicros": values[1], "monthlyBudgetMicros": values[2]}

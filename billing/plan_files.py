@@ -1,0 +1,84 @@
+"""Plans as code: a TOML file, and how it differs from the ledger."""
+
+import tomllib
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from pydantic import ValidationError, field_validator
+from typing_extensions import TypedDict
+
+from billing.plans import PutPlan, get_plan, put_plan
+from ledger.errors import InvalidRequest
+from ledger.transaction import Transaction
+from projections.config import config_of
+from projections.fields import Model, Slug, invalid
+
+
+class PlanFile(Model):
+    plans: dict[Slug, PutPlan]
+
+    @field_validator("plans")
+    @classmethod
+    def _one_default(cls, plans: dict[str, PutPlan]) -> dict[str, PutPlan]:
+        if len(defaults := [name for name, plan in plans.items() if plan.default]) > 1:
+            raise ValueError(f"only one can be the default, not {' and '.join(defaults)}")
+        return plans
+
+
+class Difference(TypedDict):
+    field: str
+    before: object
+    after: object
+
+
+class PlanChange(TypedDict):
+    plan: str
+    action: Literal["created", "changed", "unchanged", "not in the file"]
+    differences: list[Difference]
+
+
+def parse_plans(text: str) -> PlanFile:
+    try:
+        return PlanFile.model_validate(tomllib.loads(text))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InvalidRequest(f"the file is not TOML: {error}") from None
+    except ValidationError as error:
+        raise invalid(error.errors()) from None
+
+
+def apply_plans(tx: Transaction, file: PlanFile, *, dry_run: bool) -> list[PlanChange]:
+    """All or none. A plan that the file leaves out stays, as it may have subscribers."""
+    stored = config_of(tx).plans
+    changes: list[PlanChange] = []
+    for name, plan in file.plans.items():
+        before = (
+            get_plan(tx, name).model_dump(exclude={"id", "version"}) if name in stored else None
+        )
+        after = plan.model_dump()
+        if plan.default is None:
+            after["default"] = before["default"] if before else False
+        differences = list(_differences("", before, after)) if before else []
+        action: Any = "created" if before is None else "changed" if differences else "unchanged"
+        changes.append({"plan": name, "action": action, "differences": differences})
+    for name in sorted(stored.keys() - file.plans.keys()):
+        changes.append({"plan": name, "action": "not in the file", "differences": []})
+    if not dry_run:
+        for name, plan in file.plans.items():
+            put_plan(tx, name, plan)
+    return changes
+
+
+def _differences(field: str, before: Any, after: Any) -> Iterator[Difference]:
+    if field == "allowances":
+        before, after = ({each["id"]: each for each in side} for side in (before, after))
+        if before.keys() == after.keys() and list(before) != list(after):
+            yield {"field": "order of allowances", "before": list(before), "after": list(after)}
+    if isinstance(before, dict) and isinstance(after, dict):
+        for key in {**before, **after}:
+            yield from _differences(f"{field}.{key}".lstrip("."), before.get(key), after.get(key))
+    elif before != after:
+        yield {"field": field, "before": _given(before), "after": _given(after)}
+
+
+def _given(value: Any) -> Any:
+    return {k: v for k, v in value.items() if v is not None} if isinstance(value, dict) else value
