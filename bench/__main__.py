@@ -5,10 +5,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import harness, runs
+from bench import harness, plans, runs
 from tests.support import postgres
 
-BENCHMARKS = {each.__name__: each for module in (runs,) for each in module.BENCHMARKS}
+BENCHMARKS = {each.__name__: each for module in (runs, plans) for each in module.BENCHMARKS}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"No benchmark {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.")

@@ -1,9 +1,14 @@
-"""What a server does in the background. Each job is safe to run on every node at once."""
+"""What a server does in the background.
+
+Every node may run every job. Whatever a job decides is an event, which only one of them can write.
+"""
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from threading import Event, Thread
+from typing import NamedTuple
 
 from billing.alerts import endpoint_from, send_alerts
 from billing.prices import price_unpriced
@@ -15,42 +20,52 @@ from projections.config import config_of
 logger = logging.getLogger("runtab")
 
 
-class Jobs:
-    def __init__(self, service: Service, settings: Mapping[str, str]) -> None:
-        self._service = service
-        self._stopping = Event()
-        self._priced_at_version: int | None = None
-        jobs: list[tuple[Callable[[], object], float]] = [  # With the seconds between runs.
-            (service.reports.catch_up, 0.2),
-            (service.guards.refresh, 0.5),
-            (partial(review_accounts, service), 30),
-            (self._finish_pricing, 60),
-        ]
-        if endpoint := endpoint_from(settings):
-            jobs.append((partial(send_alerts, service, endpoint), 0.5))
-        self._threads = [Thread(target=self._repeat, args=job, daemon=True) for job in jobs]
-        for thread in self._threads:
-            thread.start()
+class Job(NamedTuple):
+    work: Callable[[], object]
+    pause_seconds: float
 
-    def stop(self) -> None:
-        self._stopping.set()
-        for thread in self._threads:
+
+def ledger_jobs(service: Service, settings: Mapping[str, str]) -> list[Job]:
+    priced_at_version = None
+
+    def finish_pricing() -> None:
+        """Whoever set a price may have died before all that waited for it was priced."""
+        nonlocal priced_at_version
+        if (version := service.run(lambda tx: config_of(tx).version)) != priced_at_version:
+            price_unpriced(service)
+            priced_at_version = version
+
+    jobs = [
+        Job(service.reports.catch_up, 0.1),
+        Job(partial(review_accounts, service), 30),
+        Job(finish_pricing, 60),
+    ]
+    if endpoint := endpoint_from(settings):
+        jobs.append(Job(partial(send_alerts, service, endpoint), 0.5))
+    return jobs
+
+
+@contextmanager
+def running(jobs: Sequence[Job]) -> Iterator[None]:
+    stopping = Event()
+    threads = [Thread(target=_repeat, args=(job, stopping), daemon=True) for job in jobs]
+    for thread in threads:
+        thread.start()
+    try:
+        yield
+    finally:
+        stopping.set()
+        for thread in threads:
             thread.join(timeout=5)
 
-    def _repeat(self, job: Callable[[], object], pause_seconds: float) -> None:
-        while not self._stopping.wait(pause_seconds):
-            try:
-                job()
-            except LedgerUnavailable as error:
-                logger.warning("A background job is waiting for the ledger: %s", error.message)
-                self._stopping.wait(1)
-            except Exception:
-                logger.exception("A background job failed")
-                self._stopping.wait(10)
 
-    def _finish_pricing(self) -> None:
-        """Whoever set a price may have died before all that waited for it was priced."""
-        version = self._service.run(lambda tx: config_of(tx).version)
-        if version != self._priced_at_version:
-            price_unpriced(self._service)
-            self._priced_at_version = version
+def _repeat(job: Job, stopping: Event) -> None:
+    while not stopping.wait(job.pause_seconds):
+        try:
+            job.work()
+        except LedgerUnavailable as error:
+            logger.warning("A background job is waiting for the ledger: %s", error.message)
+            stopping.wait(1)
+        except Exception:
+            logger.exception("A background job failed")
+            stopping.wait(10)

@@ -1,5 +1,6 @@
 """What the use cases work with, wired together in one place."""
 
+import gc
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
@@ -35,7 +36,7 @@ class Service:
         return self.writer.clock()
 
     def run(self, decide: Callable[[Transaction], Answer]) -> Answer:
-        return self.runner.run(Command(decide))
+        return self.runner.run(Command(decide, is_large=True))
 
     def read(self, decide: Callable[[Transaction], Answer]) -> Answer:
         """For reads that may scan a stream. Nothing that `decide` writes is kept."""
@@ -45,6 +46,11 @@ class Service:
     def log(self) -> Iterator[Log]:
         with self.database.session() as session:
             yield Log(session)
+
+
+def tune_collector() -> None:
+    """Deciding leaves next to no cycles, and the cache is large to scan."""
+    gc.set_threshold(50_000)
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """The folded state of a stream, and the bounded cache that keeps the active ones."""
 
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from threading import Lock
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from msgspec import Struct
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from ledger.transaction import Transaction
 
 EVENTS_PER_SNAPSHOT = 64
+
+_MAX_PREPARED = 1000
 
 
 class State(Struct):
@@ -50,7 +53,16 @@ class Cache:
         self.state_type = state_type
         self.states: OrderedDict[str, State] = OrderedDict()
         self.accounts: OrderedDict[str, str] = OrderedDict()  # By name in the directory.
+        self.prepared: dict[Hashable, object] = {}
         self._size = size
+        self._preparing = Lock()
+
+    def prepare(self, key: Hashable, work: Callable[[], object]) -> None:
+        """One at a time, so that commands which wait for the same work share it."""
+        with self._preparing:
+            if key not in self.prepared:
+                kept = list(self.prepared.items())[-_MAX_PREPARED:]
+                self.prepared = dict([*kept, (key, work())])
 
     def trim(self) -> None:
         """Runs between groups, so that a group never loses a state that it has changed."""

@@ -1,9 +1,9 @@
 """What a decision may read and write while its group is being decided."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, takewhile
-from typing import Generic, NamedTuple, TypeVar
+from typing import Generic, NamedTuple, TypeVar, cast
 
 from eventsourcing.persistence import StoredEvent
 from msgspec import DecodeError
@@ -29,6 +29,14 @@ class Command(NamedTuple, Generic[Answer]):
     name: str | None = None  # An entry in the directory,
     stream: str | None = None  # or else a stream,
     claim: str | None = None  # and a claim that follows that stream's id.
+    is_large: bool = False  # It may take long, so it is not decided on an event loop.
+
+
+class Deferred(Exception):
+    """Takes a command out of its group until `work` has been done elsewhere."""
+
+    def __init__(self, key: Hashable, work: Callable[["Transaction"], object]) -> None:
+        self.key, self.work = key, work
 
 
 class Transaction:
@@ -49,6 +57,7 @@ class Transaction:
         self.new_id = new_id
         self.batch = Batch()
         self.surprised = False  # Trusting would have been wrong.
+        self.may_defer = True
         self._log = log
         self._cache = cache
         self._trusting = trusting
@@ -60,7 +69,7 @@ class Transaction:
     def read_ahead(self, commands: Iterable[Command[object]]) -> None:
         self.load_accounts([command.name for command in commands if command.name])
         streams, claims = [], []
-        for _, name, stream, claim in commands:
+        for _, name, stream, claim, _ in commands:
             if stream := self._accounts[name] if name else stream:
                 streams.append(stream)
                 if claim:
@@ -221,6 +230,14 @@ class Transaction:
         rows += [row for row in self.batch.rows if row.claim and row.claim.startswith(prefix)]
         return [recorded(row) for row in sorted(rows)]
 
+    def prepared(self, key: Hashable, work: Callable[["Transaction"], Answer]) -> Answer:
+        """The result of a long read of history, which must hold up no other command."""
+        if not self.may_defer:
+            return work(self)
+        if key not in self._cache.prepared:
+            raise Deferred(key, work)
+        return cast(Answer, self._cache.prepared[key])
+
     # The end
 
     def snapshot(self, state: State) -> None:
@@ -232,7 +249,7 @@ class Transaction:
             if state.version >= state.snapshot_due and state.version:
                 try:
                     state.compact(self)
-                except LookupError:  # It names a plan that this node has yet to read.
+                except (LookupError, Deferred):  # It needs a plan or a count that is not at hand.
                     continue
                 self.batch.snapshots.append(
                     StoredEvent(

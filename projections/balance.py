@@ -7,7 +7,8 @@ from ledger.events.runs import charges_of
 from ledger.instants import NEVER, Instant
 from ledger.transaction import Transaction
 from projections.account import Account
-from projections.standing import Rule, Standing, counted
+from projections.recount import counted
+from projections.standing import Rule, Standing
 from projections.tallies import Rolling, Tally
 from projections.verdict import held_now
 from projections.wallet import Wallet

@@ -1,17 +1,14 @@
 """An account's usage: running tallies, and the means to start a new one without the whole log."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 from msgspec import Struct
 
-from ledger.events.base import Recorded
 from ledger.events.runs import Hold, Run
 from ledger.instants import DAY, HOUR, Instant
-from projections.entries import Entry, entries_of
+from projections.entries import Entry
 from projections.tallies import Gauge, Rolling, Tally
 from projections.windows import Window
-
-History = Callable[[int, int], Iterable[Recorded]]  # After one version, through another.
 
 _MAX_MARKS = 32
 _IDLE_TALLY_LIFE = 35 * DAY
@@ -51,12 +48,12 @@ class Book(Struct, omit_defaults=True):
             return self.member_marks.get(member, -1) >= start
         return bool(self.marks) and self.marks[-1][1] >= start
 
-    def recount(self, tally: Tally, member: str | None, history: History) -> None:
-        if self.needs_history(tally.start, member):
-            after = max((version for version, at in self.marks if at < tally.start), default=0)
-            for _, _, event in history(after, self.marks[-1][0]):
-                _count_all(tally, entries_of(event), member)
-        _count_all(tally, self.recent, member)
+    def history_for(self, start: Instant, member: str | None) -> tuple[int, int]:
+        """After which version, and through which, the log must be read for a window."""
+        if not self.needs_history(start, member):
+            return 0, 0
+        after = max((version for version, at in self.marks if at < start), default=0)
+        return after, self.marks[-1][0]
 
     def shed(self, version: int) -> None:
         if not self.recent:
@@ -92,7 +89,7 @@ class Book(Struct, omit_defaults=True):
         return pruned
 
 
-def _count_all(tally: Tally, entries: list[Entry], member: str | None) -> None:
+def count_all(tally: Tally, entries: Iterable[Entry], member: str | None) -> None:
     for entry in entries:
         if member is None or entry.run.member == member:
             tally.count(entry)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -15,8 +15,9 @@ from projections.config import config_of
 from projections.dues import due_key
 from projections.overage import units_within
 from projections.plans import CALENDAR, NO_PLAN, Allowance, Cap, Caps, Plan
+from projections.recount import counted
 from projections.subscription import price_version
-from projections.tallies import CONCURRENT, Gauge, Rolling, Tally
+from projections.tallies import Gauge, Rolling, Tally
 from projections.windows import LIFETIME, Window, calendar_window
 
 if TYPE_CHECKING:
@@ -79,15 +80,6 @@ def window_of(account: "Account", allowance: Cap, at: Instant) -> Window:
     if allowance.per in CALENDAR:
         return calendar_window(allowance.per, account.time_zone, at)
     return LIFETIME
-
-
-def counted(tx: Transaction, account: "Account", tally: Tally, member: str | None) -> Tally:
-    if tally.gauge.meter != CONCURRENT:
-        account.book.recount(tally, member, partial(tx.events, account.stream))
-    for state in account.runs.values():
-        if member in (None, state.run.member):
-            tally.held += tally.share(state.run, state.hold)
-    return tally
 
 
 class _Builder:
@@ -155,7 +147,8 @@ class _Builder:
             tally = (
                 Rolling(gauge, now - gauge.span + 1, NEVER) if gauge.span else Tally(gauge, *window)
             )
-            book.kept_for(member).append(counted(self.tx, self.account, tally, member))
+            tally = counted(self.tx, self.account, tally, member)
+            book.kept_for(member).append(tally)
             if book.needs_history(tally.start, member):
                 self.tx.snapshot(self.account)  # No process should read the log for it again.
         tally.wanted_at = now

@@ -27,6 +27,9 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
+    from api.background import background_jobs
+    from api.logs import log_as_json
+
     with reporting_errors():
         # The port is taken first: a start that fails must not use up the key that is shown once.
         listener = _listen(host, port)
@@ -42,7 +45,7 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
         workers=workers,
         lifespan="on",
         ws="none",
-        log_level="warning",
+        log_config=None,
         access_log=False,
         server_header=False,
         proxy_headers=False,
@@ -50,10 +53,12 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
         timeout_graceful_shutdown=20,
     )
     server = uvicorn.Server(config)
-    if workers > 1:
-        Multiprocess(config, sockets=[listener]).run()
-    else:
-        server.run([listener])
+    log_as_json()
+    with background_jobs():
+        if workers > 1:
+            Multiprocess(config, sockets=[listener]).run()
+        else:
+            server.run([listener])
 
 
 def _listen(host: str, port: int) -> socket.socket:

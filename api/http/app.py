@@ -1,7 +1,5 @@
 """Puts the server together."""
 
-import asyncio
-import gc
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
@@ -18,8 +16,9 @@ from api.http.access import Access
 from api.http.errors import error_answer
 from api.http.gate import Gate
 from api.http.routing import example
-from billing.jobs import Jobs
-from billing.service import Service, open_service
+from api.logs import log_as_json
+from billing.jobs import Job, running
+from billing.service import Service, open_service, tune_collector
 from ledger.committer import Committer
 from ledger.errors import NotFound, RuntabError
 from projections.fields import invalid
@@ -87,12 +86,11 @@ def create_app(
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with opened() as service:
             service.run(service.pricer.catalogue)  # Loaded now, so that no request waits for it.
-            service.runner = committer = Committer(service.writer)
+            service.runner = committer = Committer(service.writer, lambda *_: None)
             api.state.service = gate.service = service
             gate.access = Access(committer, settings.get("RUNTAB_API_KEY"))
-            jobs = Jobs(service, settings)
-            yield
-            await asyncio.to_thread(jobs.stop)
+            with running([Job(service.guards.refresh, 0.5)]):
+                yield
             await committer.close()
 
     api.router.lifespan_context = lifespan
@@ -101,5 +99,6 @@ def create_app(
 
 def from_environment() -> Gate:
     """The application of one worker process."""
-    gc.set_threshold(50_000)  # Requests leave next to no cycles, and the cache is large to scan.
+    log_as_json()
+    tune_collector()
     return create_app(lambda: open_service(os.environ["RUNTAB_DB"]), os.environ)

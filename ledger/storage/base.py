@@ -2,9 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 from eventsourcing.persistence import ApplicationRecorder, StoredEvent, Tracking
 
@@ -89,6 +90,14 @@ class Session(ABC):
     def untrack(self, follower: str) -> None: ...
 
 
+class Appender(Protocol):
+    """`Session.append` for an event loop."""
+
+    async def append(self, batch: Batch) -> int | None: ...
+
+    async def close(self) -> None: ...
+
+
 class Database(ABC):
     recorder: ApplicationRecorder
     name: str  # Safe to show: it holds no password.
@@ -104,6 +113,9 @@ class Database(ABC):
     @abstractmethod
     def derived(self, *, write: bool = False) -> AbstractContextManager[Session]:
         """Tables that are folded from the log. Writing them never holds up the log."""
+
+    @abstractmethod
+    def appender(self, thread: Executor) -> Appender: ...
 
     @abstractmethod
     def create_tables(self, session: Session) -> None:

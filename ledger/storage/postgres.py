@@ -4,9 +4,10 @@ No state is kept on a connection, so a pooler in transaction mode can sit in bet
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
 from importlib.resources import files
-from typing import Any
+from typing import Any, cast
 
 import psycopg
 from eventsourcing.persistence import Tracking
@@ -27,11 +28,18 @@ from ledger.storage.base import (
     EVENTS,
     LOCK_WAIT_SECONDS,
     SNAPSHOTS,
+    Appender,
     Batch,
-    ConnectionLost,
     Database,
     Session,
     run_all,
+)
+from ledger.storage.postgres_append import (
+    APPEND,
+    UNAVAILABLE,
+    AsyncAppender,
+    arguments,
+    unavailable,
 )
 
 # The library orders commits with a table lock. An advisory lock does that as well, and does not
@@ -44,7 +52,7 @@ _CONNECT_SECONDS = 2
 _DEFAULTS = {
     "application_name": "runtab",
     "client_encoding": "UTF8",
-    "connect_timeout": 5,
+    "connect_timeout": 3,
     "keepalives_idle": 5,
     "keepalives_interval": 1,
     "tcp_user_timeout": 10_000,
@@ -74,12 +82,10 @@ class _Datastore(PostgresDatastore):
                 yield connection
         except PoolTimeout as error:
             raise LedgerUnavailable("the database cannot be reached") from error
-        except (psycopg.OperationalError, psycopg.InternalError) as error:
-            cause = str(error).partition("\n")[0]
-            if not connection.closed:
-                raise LedgerUnavailable(f"the database cannot be used: {cause}") from error
-            self.pool.drain()  # What cut this connection has most likely cut the others.
-            raise ConnectionLost(f"the connection to the database was lost: {cause}") from error
+        except UNAVAILABLE as error:
+            if connection.closed:
+                self.pool.drain()  # What cut this connection has most likely cut the others.
+            raise unavailable(error, is_lost=connection.closed) from error
         except psycopg.errors.InsufficientPrivilege as error:
             raise UnusableLedger(f"PostgreSQL refused: {error.diag.message_primary}") from error
 
@@ -140,24 +146,10 @@ class _Session(Session):
         return bool(self.query(f"SELECT 1 FROM pg_tables WHERE {where}", table))
 
     def append(self, batch: Batch) -> int | None:
-        streams, versions, topics, claims, states = (
-            zip(*batch.rows, strict=True) if batch.rows else [()] * 5
+        [(position,)] = self._connection.cursor(row_factory=tuple_row).execute(
+            APPEND, arguments(batch)
         )
-        snapshots = [tuple(vars(each).values()) for each in batch.snapshots]
-        [(position,)] = self.query(
-            "SELECT runtab_append(?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
-            "\n".join(streams),
-            "\n".join(map(str, versions)),
-            "\n".join(topics),
-            "\n".join([claim or "" for claim in claims]),
-            b"\n".join(states).decode(),
-            _json(batch.read_versions),
-            "\n".join(batch.free_claims),
-            _json(batch.registered) if batch.registered else None,
-            "\n".join(batch.forgotten),
-            _json(snapshots) if snapshots else None,
-        )
-        return None if position is None else int(position)
+        return cast(int | None, position)
 
     def track(self, tracking: Tracking) -> None:
         self._tracker._insert_tracking(self._connection.cursor(), tracking)
@@ -171,8 +163,8 @@ class _Session(Session):
 
 class PostgresDatabase(Database):
     def __init__(self, url: str) -> None:
-        conninfo, self.name, schema = _inspect(url)
-        self._datastore = _Datastore(conninfo, schema)
+        self._conninfo, self.name, schema = _inspect(url)
+        self._datastore = _Datastore(self._conninfo, schema)
         self._events = PostgresApplicationRecorder(self._datastore, events_table_name=EVENTS)
         self._tracker = PostgresTrackingRecorder(
             self._datastore, tracking_table_name="runtab_tracking"
@@ -200,6 +192,9 @@ class PostgresDatabase(Database):
 
     def derived(self, *, write: bool = False) -> AbstractContextManager[Session]:
         return self._session(_DERIVED_LOCK if write else None)
+
+    def appender(self, thread: Executor) -> Appender:
+        return AsyncAppender(self._conninfo)
 
     def create_tables(self, session: Session) -> None:
         snapshots = PostgresAggregateRecorder(self._datastore, events_table_name=SNAPSHOTS)

@@ -1,7 +1,9 @@
 """The log in one SQLite file, with the derived tables in a disposable file beside it."""
 
+import asyncio
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
 from itertools import chain
 from pathlib import Path
@@ -26,6 +28,7 @@ from ledger.storage.base import (
     EVENTS,
     LOCK_WAIT_SECONDS,
     SNAPSHOTS,
+    Appender,
     Batch,
     Database,
     Session,
@@ -194,6 +197,21 @@ class _Session(Session):
         self.query("DELETE FROM tracking WHERE application_name = ?", follower)
 
 
+class _Appender:
+    def __init__(self, database: Database, thread: Executor) -> None:
+        self._database, self._thread = database, thread
+
+    async def append(self, batch: Batch) -> int | None:
+        return await asyncio.get_running_loop().run_in_executor(self._thread, self._append, batch)
+
+    def _append(self, batch: Batch) -> int | None:
+        with self._database.session() as session:
+            return session.append(batch)
+
+    async def close(self) -> None:
+        """The connections are the database's."""
+
+
 class SQLiteDatabase(Database):
     def __init__(self, location: str, *, create: bool) -> None:
         if not location or location == ":memory:":
@@ -222,6 +240,9 @@ class SQLiteDatabase(Database):
 
     def derived(self, *, write: bool = False) -> AbstractContextManager[Session]:
         return self._derived.session(locked=write)
+
+    def appender(self, thread: Executor) -> Appender:
+        return _Appender(self, thread)
 
     def create_tables(self, session: Session) -> None:
         run_all(session, cast(SQLiteApplicationRecorder, self.recorder).create_table_statements)

@@ -7,6 +7,7 @@ from threading import Thread
 import uvicorn
 
 from api.http.app import create_app
+from billing.jobs import ledger_jobs, running
 from billing.service import open_service
 from ledger.instants import SECOND, rfc3339
 from projections.fields import parse_time
@@ -41,7 +42,9 @@ def node(location, clock, settings=None, **writer_options):
     thread.start()
     wait_for(lambda: server.started or not thread.is_alive())
     try:
-        with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client:
+        # The server's own jobs have a process to themselves, which this clock would not reach.
+        jobs = ledger_jobs(gate.service, settings)
+        with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client, running(jobs):
             client.service = gate.service
             yield client
     finally:
