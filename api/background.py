@@ -1,4 +1,4 @@
-"""The process that runs a server's background jobs, so that they never hold its interpreter lock."""
+"""The process that runs a server's background jobs, apart from its interpreter lock."""
 
 import os
 import signal

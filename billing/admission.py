@@ -179,7 +179,8 @@ def _refusal(payer: Payer, standing: Standing, event: RunRefused, guard: Closure
         refusal["creditsMicros"] = account.wallet.balance(now)
     if closure.resets_at:
         refusal["resetsAt"] = rfc3339(closure.resets_at)
-        refusal["retryAfterSeconds"] = -((now - closure.resets_at) // SECOND)
+        if closure.capped or max(closure.needed or 0, 1) <= (closure.limit or 0):  # Waiting helps.
+            refusal["retryAfterSeconds"] = -((now - closure.resets_at) // SECOND)
     elif closure.held and (closure.used or 0) < (closure.limit or 0):
         refusal["retryAfterSeconds"] = 1  # An open run may finish at any moment.
     return refusal

@@ -13,6 +13,7 @@ from ledger.instants import Instant, rfc3339
 from ledger.transaction import Transaction
 from projections.balance import Reading, readings, wallet_at
 from projections.tallies import Meter
+from projections.verdict import included_left
 
 
 class AllowanceBalance(TypedDict):
@@ -63,6 +64,9 @@ def balance(tx: Transaction, name: str, at: Instant | None) -> Balance:
 def _allowance(payer: Payer, reading: Reading) -> AllowanceBalance:
     rule, start, resets_at, used, held = reading
     terms = payer.account.subscription.terms
+    # What credit and overage took is known for the whole window, not for a time within it.
+    is_whole = used == rule.tally.used
+    left = included_left(payer.account, rule, used) if is_whole else rule.limit - used
     answer: AllowanceBalance = {
         "id": rule.allowance.id,
         "meter": rule.allowance.meter,
@@ -70,17 +74,17 @@ def _allowance(payer: Payer, reading: Reading) -> AllowanceBalance:
         "limit": rule.limit,
         "used": used,
         "held": held,
-        "remaining": max(rule.limit - used - held, 0),
+        "remaining": max(left - held, 0),
         "periodStart": rfc3339(start or (terms[0].since if terms else 0)),
         "resetsAt": rfc3339(resets_at) if resets_at else None,
     }
     if rule.rolled_over is not None:
         answer["rolledOver"] = rule.rolled_over
     if rule.overage_units is not None:
-        due = payer.account.dues.by_key.get(rule.due_key)
-        answer["overageUnits"] = due.overage_units if due else 0
+        excess = payer.account.dues.excess_in(rule.allowance.id, rule.window.start)
+        answer["overageUnits"] = excess.overage_units
     if rule.soft:
         answer["soft"] = True
-    if rule.member:
+    if rule.is_own_cap:
         answer["ownCap"] = True
     return answer

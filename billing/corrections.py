@@ -17,6 +17,7 @@ from ledger.events.runs import TurnRecorded, UsageAmended, UsageReported, charge
 from ledger.transaction import Transaction
 from ledger.usage import Usage
 from projections.account import Account
+from projections.entries import entries_of
 from projections.fields import Count, Flag, Model, Problems, Text, refuse
 from projections.runs import claim_prefix, fold_run, run_address
 
@@ -87,7 +88,15 @@ class Amender:
         version = account.version + 1
         earlier = [c for each in self._events for c in charges_of(each.event)]
         claim = f"{account.stream}{claim_prefix(run.number)}a{version}"
-        self.payer.record(tx, self.payer.standing(tx, run.started_at), event, claim, earlier)
+        standing = self.payer.standing(tx, run.started_at)
+        if all(
+            sum(amounts) <= 0
+            for amounts in zip(*(e.amounts for e in entries_of(event)), strict=True)
+        ):
+            # Room that is freed goes to the latest usage of the window, under the plan that it had.
+            ends = [standing.period.end, *(rule.window.end for rule in standing.billed)]
+            standing = self.payer.standing(tx, min(tx.now, min(ends) - 1))
+        self.payer.record(tx, standing, event, claim, earlier)
         self._events = run_events(tx, account, run.number)
         self.state.apply(version, event)
 

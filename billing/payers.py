@@ -37,7 +37,7 @@ class Payer(Struct, gc=False):
         earlier: Sequence[Charge] = (),
     ) -> None:
         """Appends usage with its charges, then whatever follows from it."""
-        if standing.billed:
+        if standing.billed or earlier:
             charges = charges_for(self.account, standing, event.run, entries_of(event), earlier)
             event = replace(event, charges=charges) if charges else event
         tx.append(self.account, event, claim)

@@ -34,8 +34,11 @@ def closure_reason(closure: Closure) -> str:
         f"the allowance '{closure.allowance}' has {amount(meter, closure.used)} of "
         f"{amount(meter, closure.limit, unit=True)} used"
     )
+    if closure.capped:
+        reason += ", with its overage at its cap,"
     if closure.held:
         reason += f" and {amount(meter, closure.held)} held by runs that are open or await a price"
+    reason = reason.removesuffix(",")
     if closure.needed:
         reason += f", and this run needs {amount(meter, closure.needed)}"
     if closure.resets_at:

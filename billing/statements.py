@@ -30,6 +30,7 @@ class LineAnswer(TypedDict):
     amountMicros: int
     plan: str
     allowance: NotRequired[str]
+    meter: NotRequired[str]
 
 
 class Statement(TypedDict):
@@ -110,7 +111,7 @@ def _line(line: Line) -> LineAnswer:
         "plan": line.plan,
     }
     if line.source:
-        answer["allowance"] = line.source.allowance
+        answer["allowance"], answer["meter"] = line.source.allowance, line.source.meter
     return answer
 
 

@@ -84,7 +84,8 @@ def subscribe(
     elif paying and is_same and not (migrate and paying.version < latest.version):
         terms = _carry_on(tx, account, current)
     else:
-        waits = effective == "periodEnd" or (effective is None and is_cheaper and not current.trial)
+        is_less = is_cheaper or (paying is not None and latest.plan.months < paying.plan.months)
+        waits = effective == "periodEnd" or (effective is None and is_less and not current.trial)
         terms = _terms(tx, account, plan_id, _next_slot(tx, account, current, waits=waits))
 
     is_upgrade = current is not None and not (
@@ -99,9 +100,13 @@ def cancel(tx: Transaction, account: Account, effective: Effective, plan_id: str
     """
     config, subscription = config_of(tx), account.subscription
     current = subscription.term_at(tx.now)
-    if not (current and current.plan) or plan_id not in (None, current.plan):
-        return
     waiting, default = subscription.next_term(tx.now), config.latest(config.default_plan)
+    if current is None:
+        return
+    if plan_id not in (None, current.plan):
+        if waiting and waiting.plan == plan_id:
+            _begin(tx, account, _carry_on(tx, account, current))
+        return
     successor = default.id if default and not default.plan.is_priced else None
     if plan_id and waiting and waiting.plan != plan_id:
         successor = waiting.plan
@@ -137,7 +142,8 @@ def _terms(tx: Transaction, account: Account, plan_id: str, slot: Term) -> list[
     term = replace(slot, plan=plan_id, version=version, priced=plan.is_priced)
     if plan.months > 1:
         term = replace(term, phase=_phase(tx, account, slot))
-    if not plan.trial_days or subscription.had_trial or subscription.currency(config):
+    earlier = (each for each in subscription.terms if each.since < slot.since)
+    if not plan.trial_days or any(each.trial or each.priced for each in earlier):
         return [term]
     end = slot.since + plan.trial_days * DAY
     return [replace(term, trial=True), replace(term, since=end, anchor=end, phase=0)]

@@ -44,7 +44,7 @@ class PutTeam(Model):
     migrate: Flag = False
     """Moves to the plan's latest price."""
     overrides: Annotated[dict[Slug, Count], Field(max_length=MAX_ALLOWANCES)] | None = None
-    """Other limits, by allowance id, for as long as the account is on this plan."""
+    """Other limits, by allowance id, whenever the account is on this plan."""
 
 
 class PutUser(PutTeam):
@@ -112,7 +112,7 @@ def put_account(tx: Transaction, name: str, body: PutTeam) -> AccountAnswer:
     if details != (account.time_zone, account.stripe_customer):
         tx.append(account, DetailsSet(tx.now, *details))
     subscribe(tx, account, body.plan, body.started_at, body.effective, migrate=body.migrate)
-    overrides = None if body.overrides is None else (body.overrides, body.plan)
+    overrides = {} if body.overrides is None else {body.plan: body.overrides}
     _set_limits(tx, account, caps or ("[]" if has_moved else None), overrides)
     return get_account(tx, name)
 
@@ -122,9 +122,9 @@ def _put_member(tx: Transaction, name: str, team_id: str, caps: str | None) -> A
         raise InvalidRequest("team: there is no team with that id; put the team first")
     user = open_account(tx, name)
     has_moved = _join(tx, user, team.stream)
-    if (own := user.subscription.term_at(tx.now)) and own.priced:
+    if user.subscription.owes_from(tx.now):
         cancel(tx, user, "periodEnd", None)  # The team pays from now on.
-    _set_limits(tx, user, caps or ("[]" if has_moved else None), None)
+    _set_limits(tx, user, caps or ("[]" if has_moved else None), {})
     return get_account(tx, name)
 
 
@@ -140,16 +140,18 @@ def _set_limits(
     tx: Transaction,
     account: Account,
     caps: str | None,
-    overrides: tuple[dict[str, int], str] | None,
+    overrides: dict[str, dict[str, int]],
 ) -> None:
-    before = (account.caps, account.overrides, account.overridden_plan)
-    after = (caps or account.caps, *(overrides or before[1:]))
-    if after != before:
-        tx.append(account, LimitsSet(tx.now, Raw(after[0]), after[1], after[2]))
+    caps, overrides = caps or account.caps, account.overrides | overrides
+    if (caps, overrides) != (account.caps, account.overrides):
+        tx.append(account, LimitsSet(tx.now, Raw(caps), overrides))
 
 
 def cancel_plan(tx: Transaction, name: str, body: Cancel) -> None:
-    cancel(tx, known_account(tx, name), body.effective, body.plan)
+    account = known_account(tx, name)
+    if account.team_at(tx.now) and not account.subscription.owes_from(tx.now):
+        raise InvalidRequest("user: is on their team's plan; cancel that, or put them on a plan")
+    cancel(tx, account, body.effective, body.plan)
 
 
 def get_account(tx: Transaction, name: str) -> AccountAnswer:
@@ -168,8 +170,8 @@ def get_account(tx: Transaction, name: str) -> AccountAnswer:
             answer["trialEndsAt"] = rfc3339(waiting.since)
         if waiting and (waiting.plan, waiting.version) != (term.plan, term.version):
             answer["nextChange"] = {"plan": waiting.plan, "at": rfc3339(waiting.since)}
-        if account.overrides and account.overridden_plan == term.plan:
-            answer["overrides"] = account.overrides
+        if overrides := account.overrides.get(term.plan):
+            answer["overrides"] = overrides
     if account.stripe_customer:
         answer["stripeCustomer"] = account.stripe_customer
     if caps := caps_from(own.caps):
@@ -182,7 +184,7 @@ def forget_user(service: Service, user: str) -> None:
 
     def forget(tx: Transaction) -> None:
         account = known_account(tx, USER + user)
-        if (term := account.subscription.term_at(tx.now)) and term.priced:
+        if account.subscription.owes_from(tx.now):
             cancel(tx, account, "periodEnd", None)  # Nobody is left to bill.
         tx.append(account, UserForgotten(tx.now))
         tx.forget(USER + user, account.stream)

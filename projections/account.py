@@ -44,8 +44,7 @@ class Account(State, omit_defaults=True):
     subscribed_at: Instant = 0
     memberships: list[Joined] = []
     caps: str = "[]"
-    overrides: dict[str, int] = {}
-    overridden_plan: str | None = None
+    overrides: dict[str, dict[str, int]] = {}  # By plan and allowance.
     book: Book = field(default_factory=Book)
     rollovers: dict[str, dict[Instant, int]] = {}  # By allowance and window.
     wallet: Wallet = field(default_factory=Wallet)
@@ -67,11 +66,12 @@ class Account(State, omit_defaults=True):
         for entry in entries_of(event):
             self.book.count(entry)
         for charge in event.charges:
-            self.dues.charge(self.version, event.run.started_at, charge)
+            draws = self.dues.charge(self.version, event.run.started_at, charge).draws
             if charge.credit_micros > 0:
-                self.wallet.draw(charge.credit_micros, event.run.started_at)
+                self.wallet.draw(charge.credit_micros, event.run.started_at, draws)
             elif charge.credit_micros:
-                self.wallet.give_back(-charge.credit_micros, event.at)
+                self.wallet.give_back(-charge.credit_micros, event.at, draws)
+                self.alerts.pop(CREDIT_ALERT, None)
         if isinstance(event, RunAdmitted):
             self._hold(cast(RunState, RunState.begin(event)))
         elif state := self._release(event.run.number):
@@ -90,7 +90,7 @@ class Account(State, omit_defaults=True):
                 self.time_zone, self.stripe_customer = event.time_zone, event.stripe_customer
             case LimitsSet():
                 self.caps = bytes(event.allowances).decode()
-                self.overrides, self.overridden_plan = event.overrides, event.plan
+                self.overrides = event.overrides
             case Joined():
                 self.memberships.append(event)
             case RolledOver():
@@ -99,13 +99,13 @@ class Account(State, omit_defaults=True):
                 self.forgotten = True
             case CreditGranted():
                 self.wallet.grant(self.version, event)
-                self.alerts.pop(alert_subject(None, None), None)
+                self.alerts.pop(CREDIT_ALERT, None)
             case CreditRevoked():
                 self.wallet.revoke(event)
             case StatementClosed():
                 self.dues.close(self.version, event)
             case AlertRaised():
-                self.alerts[alert_subject(event.allowance, event.member)] = event
+                self.alerts[alert_subject(event.allowance, event.member, event.percent)] = event
                 return
         self.standings = {}
 
@@ -176,6 +176,8 @@ class Account(State, omit_defaults=True):
         return Account.from_snapshot(self.to_snapshot())
 
 
-def alert_subject(allowance: str | None, member: str | None) -> str:
-    """With no allowance, the subject is the account's credit."""
-    return f"{allowance or ''} {member or ''}"
+def alert_subject(allowance: str | None, member: str | None, percent: int) -> str:
+    return f"{allowance or ''} {member or ''} {percent}"
+
+
+CREDIT_ALERT = alert_subject(None, None, 0)

@@ -5,48 +5,53 @@ from collections.abc import Iterator
 from ledger.events.alerts import AlertRaised
 from ledger.events.runs import Closure
 from ledger.instants import NEVER, Instant
-from projections.account import Account, alert_subject
+from projections.account import CREDIT_ALERT, Account, alert_subject
 from projections.standing import Rule, Standing
-from projections.tallies import CONCURRENT
 
 
 def alerts_due(
     account: Account, standing: Standing, now: Instant, refusal: Closure | None = None
-) -> Iterator[AlertRaised]:
+) -> list[AlertRaised]:
+    alerts: list[AlertRaised] = []
     for rule in standing.rules:
-        refused = refusal is not None and refusal.allowance == rule.allowance.id
-        if (refused or rule.tally.used >= rule.alert_from) and now < rule.window.end:
-            yield from _crossings(account, standing, rule, now, refused)
-    if account.wallet.grants and alert_subject(None, None) not in account.alerts:
+        refused = refusal is not None and _is_reached(refusal, rule)
+        if refused or rule.tally.used >= rule.alert_from:
+            alerts += _crossings(account, standing, rule, now, refused)
+    if account.wallet.grants and CREDIT_ALERT not in account.alerts:
         balance = account.wallet.balance(now)
         if balance <= standing.plan.credits_low_micros:
-            yield AlertRaised(now, "credits.low", standing.plan_id, credits_micros=balance)
+            alerts.append(AlertRaised(now, "credits.low", standing.plan_id, credits_micros=balance))
+    return alerts
+
+
+def _is_reached(refusal: Closure, rule: Rule) -> bool:
+    """A refusal counts as 100%, as the last run that fits seldom ends on the limit exactly."""
+    is_its_own = (refusal.allowance, refusal.limit) == (rule.allowance.id, rule.limit)
+    return is_its_own and bool(refusal.used) and (refusal.needed or 0) <= rule.limit
 
 
 def _crossings(
     account: Account, standing: Standing, rule: Rule, now: Instant, refused: bool
 ) -> Iterator[AlertRaised]:
-    """A refusal counts as 100%, as the last run that fits seldom ends on the limit exactly."""
     allowance, used, span = rule.allowance, rule.tally.used, rule.tally.gauge.span
-    if rule.tally.gauge.meter == CONCURRENT:
-        return
-    last = account.alerts.get(alert_subject(allowance.id, rule.member))
-    # A rolling window never starts again, so it alerts at most once in its span.
-    is_same = (
-        last
-        and last.limit == rule.limit
-        and last.plan == standing.plan_id
-        and (last.at + span > now if span else last.window == rule.window.start)
-    )
-    passed = last.percent if last and is_same else 0
+    owner = (rule.member or account.stream) if rule.is_own_cap else None
+    is_due = False
     for percent in sorted(set(allowance.alert_at)):
-        is_crossed = 0 < rule.limit * percent <= used * 100 or (refused and percent == 100)
-        if percent > passed and is_crossed:
+        last = account.alerts.get(alert_subject(allowance.id, owner, percent))
+        # A rolling window never starts again, so it alerts at most once in its span.
+        if (
+            last
+            and (last.limit, last.plan) == (rule.limit, standing.plan_id)
+            and (last.at + span > now if span else last.window == rule.window.start)
+        ):
+            continue
+        is_due = True
+        if 0 < rule.limit * percent <= used * 100 or (refused and percent == 100):
             yield AlertRaised(
                 now,
                 "allowance.reached" if percent == 100 else "allowance.threshold",
                 standing.plan_id,
-                rule.member,
+                owner,
                 allowance.id,
                 allowance.meter,
                 percent,
@@ -55,3 +60,5 @@ def _crossings(
                 rule.window.start,
                 None if rule.window.end == NEVER else rule.window.end,
             )
+    if not (is_due or span):
+        rule.alert_from = NEVER  # This window has raised them all, so later runs need not look.

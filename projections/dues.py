@@ -15,6 +15,7 @@ class Due(Struct, omit_defaults=True, gc=False):
     period: Instant
     plan: str
     version: int
+    meter: str
     overage_units: int = 0
     billed_units: int = 0
     billed_micros: Micros = 0
@@ -30,6 +31,7 @@ class Excess(Struct, array_like=True, gc=False):
     credit_units: int = 0
     credit_micros: Micros = 0
     overage_units: int = 0
+    draws: dict[int, Micros] = {}  # The credit, by the grant that it came from.
 
 
 class Closed(Struct, array_like=True, gc=False):
@@ -54,9 +56,16 @@ class Dues(Struct, omit_defaults=True):
     def excess_in(self, allowance: str, window: Instant) -> Excess:
         return self.excess.get(allowance, {}).get(window) or Excess()
 
-    def charge(self, version: int, started_at: Instant, charge: Charge) -> None:
+    def paid_for(self, allowance: str, window: Instant) -> int:
+        """Units that credit or overage took. A limit that is raised later is not spent on them."""
+        excess = self.excess_in(allowance, window)
+        return excess.credit_units + excess.overage_units
+
+    def charge(self, version: int, started_at: Instant, charge: Charge) -> Excess:
         names = (charge.allowance, charge.period, charge.plan, charge.version)
-        due = self.by_key.get(key := due_key(*names)) or self.by_key.setdefault(key, Due(*names))
+        due = self.by_key.get(key := due_key(*names)) or self.by_key.setdefault(
+            key, Due(*names, charge.meter)
+        )
         due.overage_units += charge.overage_units
         due.credit_micros += charge.credit_micros
         due.first, due.last, due.latest = due.first or version, version, max(due.latest, started_at)
@@ -65,6 +74,7 @@ class Dues(Struct, omit_defaults=True):
         excess.credit_units += charge.credit_units
         excess.credit_micros += charge.credit_micros
         excess.overage_units += charge.overage_units
+        return excess
 
     def close(self, version: int, event: StatementClosed) -> None:
         self.statements.append(Closed(event.start, event.end, version))

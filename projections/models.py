@@ -9,9 +9,9 @@ _DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 @lru_cache(maxsize=1024)
 def spellings(model: str) -> tuple[str, ...]:
-    """The name in lower case and, if it ends in a date, the same without it."""
-    name = model.lower()
-    return tuple(dict.fromkeys((name, _DATE.sub("", name))))
+    """The name in lower case, then without its date, then without a gateway's `maker/`."""
+    names = (model.lower(), model.lower().rpartition("/")[2])
+    return tuple(dict.fromkeys(each for name in names for each in (name, _DATE.sub("", name))))
 
 
 @lru_cache(maxsize=4096)

@@ -112,6 +112,8 @@ class Allowance(Cap):
         rules: list[tuple[object, str, str]] = [
             (self.rollover is not None and self.per not in CALENDAR, "rollover", _NEEDS_RESET),
             (self.credits and not is_cost, "credits", "needs the meter costMicros"),
+            (self.credits and span_of(self.per), "credits", _NOT_ROLLING),
+            (overage and span_of(self.per), "overage", _NOT_ROLLING),
             (self.credits and self.soft, "credits", "does not go with soft"),
             (overage and self.soft, "overage", "does not go with soft"),
             (overage and self.meter == "concurrentRuns", "overage", "needs another meter"),
@@ -128,6 +130,7 @@ class Allowance(Cap):
 
 _NEEDS_RESET = "needs a window that resets: period, day, week or month"
 _NEEDS_PERIOD = "has tiers, packages or a cap, which need `per` to be period"
+_NOT_ROLLING = "does not go with a rolling window, in which late usage would escape it"
 _NEEDS_COST = "has markupPercent, which needs the meter costMicros"
 
 

@@ -36,10 +36,12 @@ class Rule(Struct, gc=False):
     window: Window
     soft: bool
     member: str | None = None  # Set on a cap of a team member's own.
+    is_own_cap: bool = False
     rolled_over: int | None = None
     takes_credit: bool = False
     overage_units: int | None = None  # The most that may be billed in a period. None is hard.
     due_key: str = ""
+    is_billed: bool = False
     alert_from: int = NEVER  # The least `used` that raises an alert.
 
 
@@ -92,7 +94,9 @@ class _Builder:
         standing = Standing(0, 0, source, [], [], [], subscription.period_at(self.at))
         if (term := subscription.term_at(self.at)) and term.plan:
             self._add_plan(standing, term, term.plan)
-        standing.rules += [self._rule(cap, cap.limit, member) for cap in caps_from(source[1])]
+        for cap in caps_from(source[1]):
+            standing.rules.append(rule := self._rule(cap, cap.limit, member))
+            rule.is_own_cap = True
         tallies = {id(rule.tally): rule.tally for rule in standing.rules}
         standing.rolling = [tally for tally in tallies.values() if isinstance(tally, Rolling)]
         edges = [*standing.period, *(term.since for term in subscription.terms)]
@@ -127,11 +131,11 @@ class _Builder:
                 rule.due_key = due_key(allowance.id, standing.period.start, plan_id, priced.version)
             standing.rules.append(rule)
             if rule.takes_credit or rule.overage_units is not None:
+                rule.is_billed = True
                 standing.billed.append(rule)
 
     def _limit(self, allowance: Allowance, plan_id: str) -> int:
-        overrides = self.account.overrides if self.account.overridden_plan == plan_id else {}
-        return overrides.get(allowance.id, allowance.limit)
+        return self.account.overrides.get(plan_id, {}).get(allowance.id, allowance.limit)
 
     def _rule(self, allowance: Cap, limit: int, member: str | None) -> Rule:
         window = window_of(self.account, allowance, self.at)

@@ -63,8 +63,9 @@ def _rest_of_cycle(config: Config, term: Term, plan: str, at: Instant, sign: int
 
 
 def _usage_lines(config: Config, due: Due, *, is_late: bool) -> Iterator[Line]:
-    source = Source(due.allowance, due.period, due.version, due.first, due.last)
-    what = due.allowance + (f", for the period from {_date(due.period)}" if is_late else "")
+    source = Source(due.allowance, due.period, due.version, due.meter, due.first, due.last)
+    what = f"{due.allowance} ({due.plan})"
+    what += f", for the period from {_date(due.period)}" if is_late else ""
     if due.credit_micros:
         description = f"Credit used on {what}"
         yield Line("credit", description, due.credit_micros, 0, due.plan, due.latest, source)

@@ -13,13 +13,11 @@ from projections.windows import Window, cycle_window
 
 class Subscription(Struct, omit_defaults=True):
     terms: list[Term] = []  # Those that start later than now are changes that wait.
-    had_trial: bool = False
 
     def begin(self, term: Term) -> None:
         self.terms = [each for each in self.terms if each.since < term.since]
         if not self.terms or replace(self.terms[-1], since=term.since) != term:
             self.terms.append(term)
-        self.had_trial |= term.trial
 
     def term_at(self, at: Instant) -> Term | None:
         """The first term also answers for the time before it."""
@@ -30,6 +28,11 @@ class Subscription(Struct, omit_defaults=True):
 
     def next_term(self, at: Instant) -> Term | None:
         return next((term for term in self.terms[1:] if term.since > at), None)
+
+    def owes_from(self, at: Instant) -> bool:
+        """Whether the term at this time, or one that is waiting, has a price."""
+        current = self.term_at(at)
+        return any(term.priced for term in self.terms if term is current or term.since > at)
 
     def started_at(self, at: Instant) -> Instant | None:
         """The start that was asked for. A trial's end moves the periods, but not this."""

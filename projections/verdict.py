@@ -29,8 +29,13 @@ def credit_units(standing: Standing, micros: Micros) -> int:
 
 
 def overage_left(account: Account, rule: Rule) -> int:
-    due = account.dues.by_key.get(rule.due_key)
-    return max((rule.overage_units or 0) - (due.overage_units if due else 0), 0)
+    billed = account.dues.excess_in(rule.allowance.id, rule.window.start).overage_units
+    return max((rule.overage_units or 0) - billed, 0)
+
+
+def included_left(account: Account, rule: Rule, used: int) -> int:
+    paid_for = account.dues.paid_for(rule.allowance.id, rule.window.start) if rule.is_billed else 0
+    return min(max(rule.limit - used + paid_for, 0), rule.limit)
 
 
 class Room:
@@ -70,13 +75,13 @@ class Room:
                 continue
             meter, used = tally.gauge.meter, tally.used
             held = held_now(tally, rule.member, released) if released else tally.held
-            left = limit - used
+            left = included_left(account, rule, used) if rule.is_billed else limit - used
             if rule.takes_credit:
                 self._find_credit(account, standing, at, rule, released)
-                self.included = max(left, 0) - held
-                left, limit = max(left, 0) + self.credit, limit + self.credit
+                self.included = left - held
+                left, limit = left + self.credit, limit + self.credit
             if rule.overage_units is not None:
-                left = max(left, 0) + overage_left(account, rule)
+                left += overage_left(account, rule)
             for entry in pending:
                 unreported = tally.measure(entry)
                 used, left, held = used + unreported, left - unreported, held + tally.pins(entry)
@@ -109,7 +114,7 @@ class Room:
         """Of several spent allowances, the last to reset says when to come back."""
         resets_at = None if rule.window.end == NEVER else rule.window.end
         if isinstance(rule.tally, Rolling):
-            resets_at = rule.tally.frees(max(needed, 1) - left)
+            resets_at = rule.tally.frees(max(needed, 1) - left) if needed <= rule.limit else None
         allowance = rule.allowance
         closure = Closure(
             self.cost_class,
@@ -121,6 +126,7 @@ class Room:
             held,
             needed or None,
             resets_at,
+            rule.overage_units is not None,
         )
         if not self.closure or _reopens(closure) > _reopens(self.closure):
             self.closure = closure

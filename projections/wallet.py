@@ -50,26 +50,32 @@ class Wallet(Struct, omit_defaults=True):
         grant.remaining -= taken
         grant.revoked += event.amount_micros
         grant.refunded += event.amount_micros if event.refunded else 0
-        self.draw(event.amount_micros - taken, event.at)
+        self.draw(event.amount_micros - taken, event.at, {})
         self._sort(event.at)
 
-    def draw(self, micros: Micros, started_at: Instant) -> None:
-        """A run may use what had not expired when it started."""
+    def draw(self, micros: Micros, started_at: Instant, draws: dict[int, Micros]) -> None:
+        """A run may use what had not expired when it started. `draws` notes where it came from."""
         for number in list(self.drawable):
             if micros and (grant := self.grants[number]).expires_at > started_at:
                 taken = min(micros, grant.remaining)
                 grant.remaining -= taken
+                draws[number] = draws.get(number, 0) + taken
                 micros -= taken
                 if not grant.remaining:
                     self.drawable.remove(number)
         self.debt += micros
 
-    def give_back(self, micros: Micros, now: Instant) -> None:
-        """Undoes draws in reverse, so that it is as if the usage had never been."""
+    def give_back(self, micros: Micros, now: Instant, draws: dict[int, Micros]) -> None:
+        """Undoes draws in reverse. What was a debt goes to the grants that may have paid it."""
         repaid = min(self.debt, micros)
         self.debt -= repaid
         micros -= repaid
-        for _, grant in sorted(self.grants.items(), key=_by_expiry, reverse=True):
+        for number in sorted(draws, key=lambda each: (self.grants[each].expires_at, each))[::-1]:
+            returned = min(micros, draws[number], self.grants[number].spent)
+            self.grants[number].remaining += returned
+            draws[number] -= returned
+            micros -= returned
+        for grant in reversed(self.grants.values()):
             returned = min(micros, grant.spent)
             grant.remaining += returned
             micros -= returned

@@ -11,6 +11,7 @@ from router.money import format_money
 
 if TYPE_CHECKING:
     from billing.service import Service
+    from billing.statements import LineAnswer
 
 
 @click.command()
@@ -66,7 +67,7 @@ def statement(service: Service, name: str, at: str | None, csv: bool) -> None:
         rows = [{**line, "currency": answer["currency"]} for line in answer["lines"]]
         return show_report({"rows": rows}, csv)
     lines: list[tuple[str, object, int]] = [
-        (line["description"], line["quantity"], line["amountMicros"]) for line in answer["lines"]
+        (line["description"], _quantity(line), line["amountMicros"]) for line in answer["lines"]
     ]
     shown = [
         {"line": text, "quantity": quantity, "amount": format_money(micros, answer["currency"])}
@@ -75,6 +76,11 @@ def statement(service: Service, name: str, at: str | None, csv: bool) -> None:
     state = "closed" if answer["closed"] else "still open"
     title = f"{answer['periodStart'][:10]} to {answer['periodEnd'][:10]}, {state}"
     return show(answer, title, table(shown))
+
+
+def _quantity(line: LineAnswer) -> object:
+    is_money = line["type"] == "credit" or line.get("meter") == "costMicros"
+    return format_money(line["quantity"]) if is_money else line["quantity"]
 
 
 @click.group()

@@ -44,8 +44,7 @@ class LimitsSet(Event, frozen=True):
     topic = "account.limits_set"
 
     allowances: Raw  # Caps of the user's own, besides those of their plan or team.
-    overrides: dict[str, int]  # Limits by allowance id,
-    plan: str | None  # while the account is on this plan.
+    overrides: dict[str, dict[str, int]]  # Limits, by plan and allowance.
 
 
 class Joined(Event, frozen=True):

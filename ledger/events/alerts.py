@@ -14,7 +14,7 @@ class AlertRaised(Event, frozen=True):
 
     type: AlertType
     plan: str | None
-    member: str | None = None  # Whose own cap it is, in a team.
+    member: str | None = None  # Whose own cap it is.
     allowance: str | None = None
     meter: str | None = None
     percent: int = 0

@@ -38,6 +38,7 @@ class Source(Value, frozen=True):
     allowance: str
     period: Instant
     version: int
+    meter: str
     first: int
     last: int
 

@@ -64,6 +64,7 @@ class Closure(Value, frozen=True):
     held: int | None = None
     needed: int | None = None
     resets_at: Instant | None = None
+    capped: bool = False  # It has overage, which has reached its cap.
 
 
 class Charge(Value, frozen=True):
@@ -74,6 +75,7 @@ class Charge(Value, frozen=True):
     period: Instant  # and of the account's period.
     plan: str
     version: int  # Whose price applies.
+    meter: str
     credit_units: int = 0  # Paid for with `credit_micros` of credit.
     credit_micros: Micros = 0
     overage_units: int = 0

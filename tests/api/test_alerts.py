@@ -91,3 +91,12 @@ def test_url_without_a_secret_stops_the_start(sqlite_path):
     options = ("serve", "--db", sqlite_path, "--port", 0)
     failed = runtab(*options, status=2, RUNTAB_WEBHOOK_URL="http://127.0.0.1:1")
     assert "RUNTAB_WEBHOOK_SECRET" in failed.stderr
+
+
+def test_own_cap_with_the_plans_id_and_an_oversized_estimate_disturb_no_alert(api):
+    api.plan(allowance(10))
+    api.user(allowances=[allowance(11)])
+    api.refuse(estimateMicros=12)
+    for cost in (9, 0, 0, 1):
+        api.run(cost, estimateMicros=0)
+    assert [percent for _, percent in raised(api)] == [80, 80, 100]

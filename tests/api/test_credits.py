@@ -128,3 +128,15 @@ def test_import_bills_only_when_told_to(sqlite_path, tmp_path):
             (tmp_path / "a").write_text(json.dumps(record(str(cost), now.isoformat(), cost)))
             runtab("import", tmp_path / "a", *options, "--db", sqlite_path)
         assert (api.meter()[0], api.credits()) == (21, 980)
+
+
+def test_void_returns_credit_to_the_grant_that_paid(api, clock):
+    api.plan(PREPAID)
+    api.grant(10)
+    api.run(10)
+    clock.advance(days=31)
+    api.grant(10, expiresAt=clock.text(60))
+    run = api.run(10)
+    clock.advance(60)
+    ok(api.correct(run, void=True))
+    assert api.credits() == 0

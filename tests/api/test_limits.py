@@ -1,3 +1,4 @@
+from projections.recount import LONG_HISTORY
 from tests.support.client import CLAUDE, DOLLAR, allowance, error, ok, record, usage
 
 
@@ -162,3 +163,20 @@ def test_contradictory_plan_is_refused_with_every_problem(api):
         "allowances[1].id",
     ]
     error(api.get("/v1/plans/p"), 404)
+
+
+def test_no_retry_after_when_waiting_cannot_help(api):
+    api.plan(allowance(1000, "tokens", "PT5H"), allowance(1, "runs", models=["claude-opus-*"]))
+    ok(api.finish(api.admit(), usage(1, model="anthropic/claude-opus-4-5", inputTokens=5)))
+    assert "retry-after" not in api.start(estimateTokens=1001).headers
+    assert api.start(model="Claude-Opus-4-5").headers["retry-after"]
+
+
+def test_long_history_is_counted_away_from_the_writer(api, clock):
+    api.plan()
+    ok(api.record(*(record(str(n), clock.text(-n / 1000), 2) for n in range(LONG_HISTORY + 99))))
+    api.run(1)
+    api.plan(allowance(DOLLAR, per="day"), allowance(DOLLAR, per="PT1H"))
+    api.run(4)
+    assert api.meter()[0] == api.meter(place=1)[0] == 2 * (LONG_HISTORY + 99) + 5
+    assert len(api.service.writer.cache.prepared) == 2

@@ -1,3 +1,5 @@
+import pytest
+
 from billing.revenue import review_accounts
 from tests.support.client import DOLLAR, allowance, error, ok, price, record, usage
 
@@ -219,3 +221,78 @@ def test_record_and_turn_are_amended_by_their_own_names(api, clock):
     assert ok(api.finish(run))["run"]["usage"]["costMicros"] == api.meter()[0] == 25
     assert api.costs() == {"app": (1, 25), "user-key": (1, 3)}
     error(api.correct(user="u", recordId="missing", void=True), 404)
+
+
+def test_usage_that_was_paid_for_does_not_use_up_the_upgrade(api, clock):
+    api.plan(allowance(10, overage={"priceMicros": DOLLAR}))
+    api.plan(allowance(60, overage={"priceMicros": DOLLAR}), name="large")
+    api.grant(15)
+    api.run(30)
+    clock.advance(1)
+    api.user(plan="large")
+    assert api.meter() == (30, 0, 50)
+    api.run(50)
+    assert api.lines() == [("credit", 15, 0), ("overage", 5, 5 * DOLLAR)]
+
+
+@pytest.mark.parametrize("change", ["start", "plan"])
+def test_void_is_refunded_after_its_window_or_its_overage_is_gone(api, clock, change):
+    api.plan(allowance(1, overage={"priceMicros": DOLLAR}))
+    run = api.run(5)
+    clock.advance(1)
+    api.user(startedAt=clock.text(days=-3)) if change == "start" else api.plan(allowance(1))
+    assert api.statement()["totalMicros"] == 4 * DOLLAR
+    ok(api.correct(run, void=True))
+    assert api.statement()["totalMicros"] == 0
+
+
+def test_void_frees_room_for_usage_after_an_upgrade(api, clock):
+    api.plan(allowance(5))
+    api.plan(allowance(10, overage={"priceMicros": DOLLAR}), name="pro")
+    first = api.run(5)
+    clock.advance(1)
+    api.user(plan="pro")
+    api.run(8)
+    ok(api.correct(first, void=True))
+    assert api.lines() == []
+
+
+def test_cap_holds_through_a_migration(api, clock):
+    capped = allowance(0, overage={"priceMicros": DOLLAR, "capMicros": 5 * DOLLAR})
+    api.plan(capped)
+    api.run(5)
+    clock.advance(1)
+    api.plan(capped, defaultEstimateMicros=1)
+    api.user(migrate=True)
+    assert "overage at its cap" in api.refuse()["message"]
+
+
+def test_repeated_put_keeps_a_trial_that_is_waiting(api, clock):
+    api.plan()
+    api.plan(name="pro", price=price(20), trialDays=7)
+    api.user()
+    for _ in range(2):
+        api.user(plan="pro", effective="periodEnd")
+    clock.advance(days=31)
+    assert api.lines() == []
+
+
+def test_paid_plan_that_is_waiting_can_be_called_off(api, clock):
+    api.plan()
+    api.plan(name="pro", price=price(20))
+    api.team()
+    for user in "uv":
+        api.user(user), api.user(user, plan="pro", effective="periodEnd")
+    clock.advance(1)
+    ok(api.post("/v1/users/u/cancel", json={"plan": "pro"}))
+    api.user("v", team="t")
+    clock.advance(days=31)
+    assert api.lines() == api.lines("v") == []
+
+
+def test_yearly_to_monthly_waits_and_keeps_the_present_overrides(api):
+    api.plan(allowance(1), name="year", price=price(120, interval="year"))
+    api.plan(allowance(1), name="month", price=price(20))
+    api.user(plan="year", overrides={"costMicros-period": 50})
+    assert api.user(plan="month", overrides={"costMicros-period": 7})["plan"] == "year"
+    assert api.meter()[2] == 50
