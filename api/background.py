@@ -38,11 +38,13 @@ def background_jobs() -> Iterator[None]:
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # A terminal sends it to the whole group.
+    if hasattr(os, "nice"):
+        os.nice(10)  # Checks before runs come first. A report folds what is left by itself.
     log_as_json()
     from billing.jobs import ledger_jobs, running
-    from billing.service import open_service, tune_collector
+    from billing.service import open_service, tune_interpreter
 
-    tune_collector()
+    tune_interpreter()
     with (
         open_service(os.environ["RUNTAB_DB"]) as service,
         running(ledger_jobs(service, os.environ)),

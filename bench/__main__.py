@@ -17,5 +17,6 @@ if not (postgres.is_installed() and shutil.which("wrk")):
 
 for name in sys.argv[1:] or BENCHMARKS:
     with postgres.Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
+        cluster.age()
         BENCHMARKS[name](cluster, Path(folder))
 print(f"\nMissed: {'; '.join(harness.missed)}" if harness.missed else "\nEvery target was met.")

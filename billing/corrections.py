@@ -13,7 +13,7 @@ from billing.run_history import run_events
 from billing.run_usage import RunUsage
 from billing.service import Service
 from ledger.errors import InvalidRequest, NotFound
-from ledger.events.runs import TurnRecorded, UsageAmended, UsageReported, charges_of
+from ledger.events.runs import UsageAmended, UsageReported, charges_of
 from ledger.transaction import Transaction
 from ledger.usage import Usage
 from projections.account import Account
@@ -87,7 +87,7 @@ class Amender:
         tx, account, run = self._tx, self.payer.account, event.run
         version = account.version + 1
         earlier = [c for each in self._events for c in charges_of(each.event)]
-        claim = f"{account.stream}{claim_prefix(run.number)}a{version}"
+        claim = f"{claim_prefix(account.stream, run)}a{version}"
         standing = self.payer.standing(tx, run.started_at)
         if all(
             sum(amounts) <= 0
@@ -130,12 +130,9 @@ def _apply(tx: Transaction, service: Service, amender: Amender, body: Correct) -
             raise InvalidRequest("run: is still open; finish it first, or void one turn")
         return amender.void_all(body.reason)
 
-    by_turn = {
-        report.turn if isinstance(report, TurnRecorded) else None: version
-        for version, report in amender.reports.items()
-    }
-    if (version := by_turn.get(body.turn)) is None:
-        turns = ", ".join(str(turn) for turn in by_turn if turn is not None) or "none"
+    last = min(amender.reports.keys() - state.turns.values(), default=None)
+    if (version := last if body.turn is None else state.turns.get(body.turn)) is None:
+        turns = ", ".join(map(str, state.turns)) or "none"
         raise InvalidRequest(
             f"turn: names no usage of this run (its turns: {turns}); report missing usage as a turn"
         )

@@ -7,9 +7,10 @@ from projections.runs import RunState, claim_prefix, fold_run, no_such_run
 
 
 def run_events(tx: Transaction, account: Account, number: int) -> list[Recorded]:
-    if (first := tx.event(account.stream, number)) is None:
+    first = tx.event(account.stream, number)
+    if first is None or (state := RunState.begin(first)) is None:
         raise no_such_run()
-    later = tx.claimed_under(account.stream, account.stream + claim_prefix(number))
+    later = tx.claimed_under(account.stream, claim_prefix(account.stream, state.run))
     return [Recorded(account.stream, number, first), *later]
 
 

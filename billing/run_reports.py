@@ -112,7 +112,10 @@ def _details(service: Service, addresses: Sequence[tuple[str, int]]) -> list[Run
     with service.log() as log:
         for row in log.at(addresses):
             events[row[:2]].append(recorded(row))
-        for row in sorted(log.claimed_under(s + claim_prefix(n) for s, n in events)):
+        prefixes = [
+            claim_prefix(address[0], fold_run(events[address]).run) for address in addresses
+        ]
+        for row in sorted(log.claimed_under(prefixes)):
             later = recorded(row)
             events[later.stream, later.event.run.number].append(later)  # type: ignore[attr-defined]
         users = [fold_run(events[address]).run.member or address[0] for address in addresses]

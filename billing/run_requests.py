@@ -31,7 +31,7 @@ class StartRun(Model):
     estimate_micros: Count | None = None
     """The run is refused unless this fits, and holds this much while it is open."""
     estimate_tokens: Count | None = None
-    hold_seconds: Annotated[int, Field(strict=True, ge=1, le=MAX_HOLD_SECONDS)] = 900
+    hold_seconds: Annotated[int, Field(strict=True, ge=1, le=MAX_HOLD_SECONDS)] = Ask().hold_seconds
     """How long the run stays open without a turn or a finish."""
     model: Text | None = None
     provider: Text | None = None

@@ -1,6 +1,7 @@
 """What the use cases work with, wired together in one place."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
@@ -48,9 +49,9 @@ class Service:
             yield Log(session)
 
 
-def tune_collector() -> None:
-    """Deciding leaves next to no cycles, and the cache is large to scan."""
-    gc.set_threshold(50_000)
+def tune_interpreter() -> None:
+    gc.set_threshold(50_000)  # Deciding leaves next to no cycles, and the cache is large to scan.
+    sys.setswitchinterval(0.0005)  # A commit must not wait 5 ms behind a report at each step.
 
 
 @contextmanager

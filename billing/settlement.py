@@ -1,5 +1,6 @@
 """Turns and finishes. Usage is recorded in full, whatever the limits: the money was spent."""
 
+from functools import partial
 from typing import Annotated, NotRequired, cast
 
 from msgspec.structs import replace
@@ -48,22 +49,18 @@ TurnAnswer = TypedDict(
 )
 
 
-def turn_claim(number: int, turn: int) -> str:
-    return f"{claim_prefix(number)}t{turn}"
-
-
 def report_turn(
     service: Service, stream: str, number: int, body: ReportTurn, key: Keyed | None, tx: Transaction
 ) -> TurnAnswer:
     payer, state = _admitted_run(tx, stream, number)
-    return once(tx, payer.user.stream, key, lambda: _report_turn(tx, service, payer, state, body))
+    return once(tx, payer.user.stream, key, partial(_report_turn, tx, service, payer, state, body))
 
 
 def finish_run(
     service: Service, stream: str, number: int, body: FinishRun, key: Keyed | None, tx: Transaction
 ) -> RunEnvelope:
     payer, state = _admitted_run(tx, stream, number)
-    return once(tx, payer.user.stream, key, lambda: _finish_run(tx, service, payer, state, body))
+    return once(tx, payer.user.stream, key, partial(_finish_run, tx, service, payer, state, body))
 
 
 def _admitted_run(tx: Transaction, stream: str, number: int) -> tuple[Payer, RunState]:
@@ -83,9 +80,8 @@ def _report_turn(
 ) -> TurnAnswer:
     run, account = state.run, payer.account
     usage = body.usage.to_usage(run.tier)
-    claim = account.stream + turn_claim(run.number, body.turn)
-    if earlier := tx.claimed(claim):
-        event = cast(TurnRecorded, earlier.event)
+    if version := state.turns.get(body.turn):
+        event = cast(TurnRecorded, tx.event(account.stream, version))
         if as_reported(event.usage) != usage:
             raise IdempotencyConflict(f"turn {body.turn} was recorded with other usage")
         return _turn_answer(event)
@@ -108,7 +104,7 @@ def _report_turn(
         expires_at = tx.now + state.hold_seconds * SECOND
         event = replace(event, stop=stop, hold=hold, expires_at=expires_at)
         service.guards.note(tx, run, held=hold.micros)
-    payer.record(tx, standing, event, claim)
+    payer.record(tx, standing, event, f"{claim_prefix(account.stream, run)}t{body.turn}")
     return _turn_answer(event)
 
 
@@ -167,7 +163,7 @@ def _finish_run(
         tx.now, run, usage, not state.usages, _pinned(state, usage), (), body.outcome
     )
     _settle_budget(tx, service, state, usage)
-    claim = f"{account.stream}{claim_prefix(run.number)}end"
+    claim = f"{claim_prefix(account.stream, run)}end"
     payer.record(tx, payer.standing(tx, run.started_at), event, claim)
     if state.status == "open":  # It had expired, so the account no longer follows it.
         state.apply(account.version, event)

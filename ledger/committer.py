@@ -17,6 +17,7 @@ Answer = TypeVar("Answer")
 MAX_GROUP = 512
 MAX_WAITING = 4096
 
+
 _Waiting = tuple[Command[object], asyncio.Future[Any]]
 
 

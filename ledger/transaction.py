@@ -3,10 +3,10 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from itertools import chain, takewhile
-from typing import Generic, NamedTuple, TypeVar, cast
+from typing import Generic, TypeVar, cast
 
 from eventsourcing.persistence import StoredEvent
-from msgspec import DecodeError
+from msgspec import DecodeError, Struct
 
 from ledger.chain import Row, decode, encode, hash_of, seal
 from ledger.errors import UnusableLedger
@@ -19,7 +19,7 @@ from ledger.storage.base import Batch
 Answer = TypeVar("Answer", covariant=True)
 
 
-class Command(NamedTuple, Generic[Answer]):
+class Command(Struct, Generic[Answer], frozen=True):
     """A decision, with hints that let a whole group's reads be made together.
 
     `decide` may run more than once, so it has no effect outside its transaction.
@@ -69,13 +69,13 @@ class Transaction:
     def read_ahead(self, commands: Iterable[Command[object]]) -> None:
         self.load_accounts([command.name for command in commands if command.name])
         streams, claims = [], []
-        for _, name, stream, claim, _ in commands:
-            if stream := self._accounts[name] if name else stream:
+        for command in commands:
+            if stream := self._accounts[command.name] if command.name else command.stream:
                 streams.append(stream)
-                if claim:
-                    claims.append(stream + claim)
+                if command.claim and not self._trusting:
+                    claims.append(stream + command.claim)
         self.load_states(streams)
-        self.expect_claims(claims)
+        self.load_claims(claims)
 
     # The directory
 

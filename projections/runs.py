@@ -46,9 +46,9 @@ def no_such_run() -> NotFound:
     return NotFound("there is no run with that id")
 
 
-def claim_prefix(number: int) -> str:
-    """After its account's id, this starts the claim of every later event of a run."""
-    return f".{number}/"
+def claim_prefix(account: str, run: Run) -> str:
+    """Starts the claim of each later event of a run. By time, so that a group's share a page."""
+    return f"{run.started_at:x}.{account}.{run.number}/"
 
 
 class RunState(Struct, omit_defaults=True, gc=False):
@@ -61,6 +61,7 @@ class RunState(Struct, omit_defaults=True, gc=False):
     runtime: str | None = None
     max_cost_micros: Micros | None = None
     usages: dict[int, Usage] = {}  # By the version that reported them.
+    turns: dict[int, int] = {}  # The version of each.
     spent_micros: Micros = 0
     pinned_micros: Micros = 0
     voided: bool = False
@@ -97,8 +98,10 @@ class RunState(Struct, omit_defaults=True, gc=False):
                 self.pinned_micros += event.pinned_micros
             if isinstance(event, RunFinished):
                 self.status, self.hold = event.outcome, NO_HOLD
-            elif isinstance(event, TurnRecorded) and event.expires_at:
-                self.hold, self.expires_at = event.hold, event.expires_at
+            elif isinstance(event, TurnRecorded):
+                self.turns[event.turn] = version
+                if event.expires_at:
+                    self.hold, self.expires_at = event.hold, event.expires_at
         elif isinstance(event, UsageAmended):
             if event.before and event.after:
                 self.usages[event.version] = event.after

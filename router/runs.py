@@ -26,6 +26,8 @@ class Candidate(Struct, frozen=True, omit_defaults=True, rename="camel", gc=Fals
 
 Decision = tuple[Candidate, ...]
 
+APP_ALONE: Decision = (Candidate("app", "chosen"),)
+
 
 def narrow(
     order: tuple[CostClass, ...], allowed: Collection[CostClass] | None
@@ -54,7 +56,8 @@ def route(
             decision.append(Candidate(cost_class, "outranked", runtime))
         else:
             decision.insert(0, Candidate(cost_class, "chosen", runtime))
-    return tuple(decision)
+    # The usual decision is this very object, which an event then leaves out as its default.
+    return APP_ALONE if tuple(decision) == APP_ALONE else tuple(decision)
 
 
 def winner(decision: Decision | list[Candidate]) -> Candidate | None:

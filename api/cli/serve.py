@@ -44,6 +44,7 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
         factory=True,
         workers=workers,
         lifespan="on",
+        http="api.http.protocol:OnePacketProtocol",
         ws="none",
         log_config=None,
         access_log=False,

@@ -4,6 +4,8 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import TypeVar
 
+from msgspec.structs import replace
+
 from billing.keys import Scopes, digest_of, require, scope_of
 from ledger.committer import Committer
 from ledger.errors import Unauthorized
@@ -44,4 +46,4 @@ class Access:
             require(scope_of(tx, digest), allowed)
             return command.decide(tx)
 
-        return self._committer.submit(Command(decide, *command[1:]))
+        return self._committer.submit(replace(command, decide=decide))

@@ -18,7 +18,7 @@ from api.http.gate import Gate
 from api.http.routing import example
 from api.logs import log_as_json
 from billing.jobs import Job, running
-from billing.service import Service, open_service, tune_collector
+from billing.service import Service, open_service, tune_interpreter
 from ledger.committer import Committer
 from ledger.errors import NotFound, RuntabError
 from projections.fields import invalid
@@ -100,5 +100,5 @@ def create_app(
 def from_environment() -> Gate:
     """The application of one worker process."""
     log_as_json()
-    tune_collector()
+    tune_interpreter()
     return create_app(lambda: open_service(os.environ["RUNTAB_DB"]), os.environ)

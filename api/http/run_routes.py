@@ -152,7 +152,7 @@ def report_turn(
     stream, number = run_address(id)
     key = keyed(idempotency_key, f"turn {id}", body)
     decide = partial(settlement.report_turn, service, stream, number, body, key)
-    return Command(decide, None, stream, settlement.turn_claim(number, body.turn))
+    return Command(decide, None, stream)
 
 
 @_lean(

@@ -5,9 +5,9 @@ from typing import Literal
 from ledger.events.base import Event, Value
 from ledger.instants import Instant
 from ledger.usage import Usage
-from router.classes import CostClass
+from router.classes import DEFAULT_ORDER, CostClass
 from router.money import Micros
-from router.runs import Decision, Runtime
+from router.runs import APP_ALONE, Decision, Runtime
 
 Outcome = Literal["completed", "failed", "cancelled"]
 ClosureCode = Literal["limit_reached", "no_plan", "app_paused", "budget_reached"]
@@ -31,7 +31,7 @@ class Run(Value, frozen=True):
 class Ask(Value, frozen=True):
     """A request to start a run, without its user."""
 
-    hold_seconds: int
+    hold_seconds: int = 900
     estimate_micros: Micros | None = None
     estimate_tokens: int | None = None
     model: str | None = None
@@ -84,8 +84,8 @@ class Charge(Value, frozen=True):
 class RunDecided(Event, frozen=True):
     run: Run
     ask: Ask
-    order: tuple[CostClass, ...]
-    decision: Decision
+    order: tuple[CostClass, ...] = DEFAULT_ORDER
+    decision: Decision = APP_ALONE
     closures: tuple[Closure, ...] = ()
     plan_version: int | None = None
 

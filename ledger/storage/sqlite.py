@@ -60,8 +60,11 @@ class _Pool(SQLiteConnectionPool):
             cached_statements=512,
         )
         connection.executescript(
+            "PRAGMA page_size = 2048;"  # Each event rewrites a page of two indexes.
             f"PRAGMA journal_mode = WAL; PRAGMA synchronous = {self.synchronous};"
-            "PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA cache_size = -16000"
+            "PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; PRAGMA cache_size = -16000;"
+            # Index pages are written again and again, so rarer checkpoints copy far fewer.
+            "PRAGMA wal_autocheckpoint = 8000"
         )
         connection.row_factory = sqlite3.Row
         return SQLiteConnection(connection, max_age=None)

@@ -67,6 +67,12 @@ class Cluster:
         with psycopg.connect(self.url(database), autocommit=True) as connection:
             connection.execute(statement)
 
+    def age(self):
+        """Leaves spare WAL files, as on a server that has been up. Making one stalls commits."""
+        for _ in range(48):
+            self.execute("SELECT pg_logical_emit_message(true, '', ''), pg_switch_wal()")
+        self.execute("CHECKPOINT")
+
     def new_database(self):
         name = f"ledger{next(self._numbers)}"
         self.execute(f"CREATE DATABASE {name}")
