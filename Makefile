@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint bench
+.PHONY: install demo test lint bench simulate
 
 install: $(VENV)/.installed
 
@@ -22,6 +22,9 @@ lint: install
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+simulate: install
+	$(BIN)/python -m tests.simulation --steps 1000000
 
 bench: install
 	@$(BIN)/python -m bench $(ONLY)

@@ -9,19 +9,21 @@ from contextlib import contextmanager
 from threading import Event, Thread
 
 from api.logs import log_as_json, logger
+from ledger.errors import RuntabError
 
 _RESTART_SECONDS = 1
 
 
 @contextmanager
-def background_jobs() -> Iterator[None]:
+def background_jobs(db: str, *, reports_only: bool = False) -> Iterator[None]:
     """Keeps the process alive. It reads the pipe from this one, and ends when that closes."""
     stopping = Event()
 
     def supervise() -> None:
         while not stopping.is_set():
-            command = [sys.executable, "-P", "-m", __name__]
-            with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+            command = [sys.executable, "-P", "-m", __name__, *["reports"] * reports_only]
+            environment = {**os.environ, "RUNTAB_DB": db}
+            with subprocess.Popen(command, stdin=subprocess.PIPE, env=environment) as process:
                 while process.poll() is None and not stopping.wait(0.05):
                     pass
             if not stopping.wait(_RESTART_SECONDS):
@@ -41,15 +43,17 @@ def main() -> None:
     if hasattr(os, "nice"):
         os.nice(10)  # Checks before runs come first. A report folds what is left by itself.
     log_as_json()
-    from billing.jobs import ledger_jobs, running
+    from billing.jobs import Job, ledger_jobs, running
     from billing.service import open_service, tune_interpreter
 
     tune_interpreter()
-    with (
-        open_service(os.environ["RUNTAB_DB"]) as service,
-        running(ledger_jobs(service, os.environ)),
-    ):
-        sys.stdin.buffer.read()
+    try:
+        with open_service(os.environ["RUNTAB_DB"], create=False) as service:
+            only_reports = [Job(service.reports.catch_up, 0.05)] if sys.argv[1:] else None
+            with running(only_reports or ledger_jobs(service, os.environ)):
+                sys.stdin.buffer.read()
+    except RuntabError as error:
+        logger.warning("The background jobs cannot start: %s", error.message)
 
 
 if __name__ == "__main__":

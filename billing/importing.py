@@ -19,10 +19,11 @@ from billing.records import Record, RecordAnswer, UsageRecord, new_records, reco
 from billing.service import Service
 from billing.tables import Conventions
 from ledger.instants import Instant
+from ledger.writer import CACHED_ACCOUNTS
 from projections.fields import invalid
 from projections.reports.follower import Progress
 
-_GROUP = 2000
+_GROUP = 1000
 
 Stages = Callable[[str], Progress]  # Starts a named stage of long work.
 
@@ -36,8 +37,8 @@ def import_file(
             service.run(partial(new_records, service=service, records=group, look=True))
         recorded = 0
         for group in spool.groups(stages("Recording")):
-            answer = service.run(partial(record_usage, service=service, records=group, bill=bill))
-            recorded += answer["recorded"]
+            record = partial(record_usage, service=service, records=group, bill=bill)
+            recorded += service.run(record)["recorded"]
     service.reports.catch_up(stages("Updating reports"))
     return {"recorded": recorded, "duplicates": total - recorded}
 
@@ -60,12 +61,14 @@ def _checked(
 
 
 class _Spool:
-    """A temporary database that puts each user's records together, oldest first."""
+    """A temporary database that gives records back oldest first, for as many users at a time as
+    the cache holds with ease.
+    """
 
     def __init__(self) -> None:
         self._db = sqlite3.connect("")
         self._db.executescript(
-            "PRAGMA journal_mode = OFF; CREATE TABLE unsorted (name, id, at, line, content)"
+            "PRAGMA journal_mode = OFF; CREATE TABLE unsorted (name, id, at, line, content, lot)"
         )
         self._size = 0
         self._decode = msgpack.Decoder(Record).decode
@@ -73,17 +76,21 @@ class _Spool:
     def fill(self, records: Iterator[tuple[int, Record]]) -> int:
         encode = msgpack.Encoder(order="deterministic").encode
         rows = (
-            (record.name, record.id, record.occurred_at, line, encode(replace(record, place="")))
-            for line, record in records
+            (r.name, r.id, r.occurred_at, line, encode(replace(r, place="")), hash(r.name) % 2**20)
+            for line, r in records
         )
-        self._size = self._db.executemany("INSERT INTO unsorted VALUES (?,?,?,?,?)", rows).rowcount
+        self._size = self._db.executemany(
+            "INSERT INTO unsorted VALUES (?,?,?,?,?,?)", rows
+        ).rowcount
         for line, content in self._db.execute(
-            "SELECT max(line), content FROM unsorted GROUP BY name, id "
-            "HAVING count(DISTINCT content) > 1 ORDER BY 1 LIMIT 1"
+            "SELECT max(line), max(content) FROM unsorted GROUP BY name, id "
+            "HAVING min(content) <> max(content) ORDER BY 1 LIMIT 1"
         ):
             raise reused_id(self._record(line, content))
+        [(users,)] = self._db.execute("SELECT count(DISTINCT lot) FROM unsorted")
         self._db.execute(
-            "CREATE TABLE sorted AS SELECT line, content FROM unsorted ORDER BY name, at"
+            "CREATE TABLE sorted AS SELECT line, content FROM unsorted ORDER BY lot % ?, at, line",
+            [1 + users * 2 // CACHED_ACCOUNTS],
         )
         return self._size
 

@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from billing.importing import Stages
 from billing.service import Service
+from ledger.state import State
 from ledger.transaction import Transaction
 from projections.config import CONFIG
 
@@ -19,20 +20,30 @@ class RebuildAnswer(TypedDict):
 def rebuild(service: Service, stages: Stages) -> RebuildAnswer:
     """Drops all that is derived, and folds the log again."""
     service.reports.reset()
-    events = service.reports.catch_up(stages("Folding reports"))
-
-    on_progress, done, last = stages("Folding accounts"), 0, ""
     with service.log() as log:
+        events = log.head()
+        on_progress, done, last = stages("Folding accounts"), 0, ""
         while streams := log.streams(last, _STREAMS_PER_GROUP):
             last = streams[-1]
-            done += service.run(partial(_refold, [each for each in streams if each != CONFIG]))
+            done += _refold_all(service, [each for each in streams if each != CONFIG])
             on_progress(min(done, events), events)
-    on_progress(events, events)
-    return {"events": events}
+        on_progress(events, events)
+    return {"events": service.reports.catch_up(stages("Folding reports"))}
 
 
-def _refold(streams: list[str], tx: Transaction) -> int:
+def _refold_all(service: Service, streams: list[str]) -> int:
+    """Folds with no lock held. Only the few events that arrive meanwhile are folded under it."""
+    states = service.read(partial(_refold, streams))
+    return service.run(partial(_store, states))
+
+
+def _refold(streams: list[str], tx: Transaction) -> list[State]:
     tx.load_states(streams, afresh=True)
-    for stream in streams:
-        tx.snapshot(tx.state(stream))
-    return sum(tx.state(stream).version for stream in streams)
+    return [tx.state(stream) for stream in streams]
+
+
+def _store(states: list[State], tx: Transaction) -> int:
+    tx.adopt(states)
+    for state in states:
+        tx.snapshot(state)
+    return sum(state.version for state in states)

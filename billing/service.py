@@ -51,7 +51,7 @@ class Service:
 
 def tune_interpreter() -> None:
     gc.set_threshold(50_000)  # Deciding leaves next to no cycles, and the cache is large to scan.
-    sys.setswitchinterval(0.0005)  # A commit must not wait 5 ms behind a report at each step.
+    sys.setswitchinterval(0.0002)  # A commit must not wait 5 ms behind a report at each step.
 
 
 @contextmanager

@@ -18,6 +18,8 @@ MAX_GROUP = 512
 MAX_WAITING = 4096
 
 
+_SMALLEST_HALF = 16
+
 _Waiting = tuple[Command[object], asyncio.Future[Any]]
 
 
@@ -62,9 +64,12 @@ class Committer:
             self._task = self._loop.create_task(self._commit_all())
 
     async def _commit_all(self) -> None:
+        taken: list[_Waiting] = []
         try:
             while queue := self.waiting:
-                taken = [queue.popleft() for _ in range(min(len(queue), MAX_GROUP))]
+                # Two halves take turns, so that the loop has work while the database has.
+                half = max((len(queue) + len(taken) + 1) // 2, _SMALLEST_HALF)
+                taken = [queue.popleft() for _ in range(min(len(queue), half, MAX_GROUP))]
                 started = monotonic()
                 group = await self._commit(Group([command for command, _ in taken]))
                 self._on_commit(len(taken), monotonic() - started)

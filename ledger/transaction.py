@@ -1,6 +1,6 @@
 """What a decision may read and write while its group is being decided."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, takewhile
 from typing import Generic, TypeVar, cast
@@ -151,6 +151,13 @@ class Transaction:
             self.batch.read_versions[stream] = state.version
             if self.now < state.last_at <= self.now + CLOCK_TOLERANCE:
                 self.now = state.last_at  # Time must not run backwards on a node that is behind.
+
+    def adopt(self, states: Sequence[State]) -> None:
+        """Puts states that were folded elsewhere in place of the cached ones."""
+        for state in states:
+            if state.stream not in self._states:
+                self._cache.states[state.stream] = state
+        self.load_states(state.stream for state in states)
 
     def _new_state(self, stream: str) -> State:
         return self._cache.state_type(stream)(stream)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +37,14 @@ def conventions(time_zone: str | None, **options: Any) -> Conventions:
     return Conventions(time_zone=ZoneInfo(time_zone) if time_zone else None, **options)
 
 
+def _second_core(is_worthwhile: bool) -> AbstractContextManager[None]:
+    """Has reports folded by another process while this one does the rest."""
+    from api.background import background_jobs
+
+    db = click.get_current_context().params["db"]
+    return background_jobs(db, reports_only=True) if is_worthwhile else nullcontext()
+
+
 @click.command("import")
 @click.argument("file", type=READABLE_FILE)
 @click.option("--bill", is_flag=True, help="Draw credit and bill overage, as /v1/usage does.")
@@ -51,7 +60,7 @@ def import_(service: Service, file: Path, bill: bool, **options: Any) -> None:
     from api.cli.output import count, progress_bars, show
     from billing.importing import import_file
 
-    with progress_bars() as stages:
+    with progress_bars() as stages, _second_core(file.stat().st_size > 5_000_000):
         answer = import_file(service, file, conventions(**options), stages, bill=bill)
     recorded, duplicates = answer["recorded"], answer["duplicates"]
     show(answer, f"Imported {count(recorded, 'record')}; skipped {count(duplicates, 'duplicate')}.")
@@ -85,7 +94,9 @@ def rebuild(service: Service) -> None:
     from api.cli.output import count, progress_bars, show
     from billing import maintenance
 
-    with progress_bars() as stages:
+    with service.log() as log:
+        is_long = log.head() > 50_000
+    with progress_bars() as stages, _second_core(is_long):
         answer = maintenance.rebuild(service, stages)
     show(answer, f"Folded {count(answer['events'], 'event')}.")
 

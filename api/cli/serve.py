@@ -1,7 +1,10 @@
 """Starts the server."""
 
 import os
+import signal
 import socket
+import sys
+from contextlib import suppress
 
 import click
 
@@ -24,6 +27,8 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
     RUNTAB_API_KEY is an admin key. Without it, the first start makes one and prints it once.
     RUNTAB_WEBHOOK_URL and RUNTAB_WEBHOOK_SECRET send alerts.
     """
+    from tempfile import TemporaryDirectory
+
     import uvicorn
     from uvicorn.supervisors import Multiprocess
 
@@ -55,9 +60,11 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
     )
     server = uvicorn.Server(config)
     log_as_json()
-    with background_jobs():
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())  # uvicorn raises it again once drained.
+    with background_jobs(db), suppress(KeyboardInterrupt):
         if workers > 1:
-            Multiprocess(config, sockets=[listener]).run()
+            with TemporaryDirectory(prefix="runtab-") as os.environ["PROMETHEUS_MULTIPROC_DIR"]:
+                Multiprocess(config, sockets=[listener]).run()
         else:
             server.run([listener])
 

@@ -65,8 +65,9 @@ def on_ledger(*, create: bool = False) -> Callable[[Callback], Callback]:
         @json_option
         @wraps(callback)
         def command(db: str, **options: object) -> None:
-            from billing.service import open_service
+            from billing.service import open_service, tune_interpreter
 
+            tune_interpreter()
             with reporting_errors(), open_service(db, create=create) as service:
                 callback(service, **options)
 

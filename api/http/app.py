@@ -9,13 +9,12 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from msgspec.json import encode
 from starlette.exceptions import HTTPException
-from typing_extensions import TypedDict
 
-from api.http import account_routes, plan_routes, report_routes, run_routes
+from api.http import account_routes, operation_routes, plan_routes, report_routes, run_routes
 from api.http.access import Access
 from api.http.errors import error_answer
 from api.http.gate import Gate
-from api.http.routing import example
+from api.http.metrics import Metrics
 from api.logs import log_as_json
 from billing.jobs import Job, running
 from billing.service import Service, open_service, tune_interpreter
@@ -29,10 +28,6 @@ A metering and billing ledger for AI runs. Ask before each run, report its usage
 Money is integer micros (1,000,000 is one dollar), times are RFC 3339 with an offset, and an
 unknown field is refused. `x-scopes` lists the key scopes that may call each route.
 """
-
-
-class Health(TypedDict):
-    ok: bool
 
 
 class MethodNotAllowed(RuntabError):
@@ -63,15 +58,11 @@ def describe_api() -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (run_routes, account_routes, plan_routes, report_routes):
+    for module in (run_routes, account_routes, plan_routes, report_routes, operation_routes):
         api.include_router(module.router)
+    api.include_router(operation_routes.open_router)
     for kind in (RuntabError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _on_error)
-
-    @api.get("/healthz", tags=["Operations"], responses={200: example({"ok": True})})
-    async def health() -> Health:
-        """Says that the process is up. It needs no key."""
-        return {"ok": True}
 
     return api
 
@@ -86,10 +77,11 @@ def create_app(
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with opened() as service:
             service.run(service.pricer.catalogue)  # Loaded now, so that no request waits for it.
-            service.runner = committer = Committer(service.writer, lambda *_: None)
+            api.state.metrics = gate.metrics = metrics = Metrics(service)
+            service.runner = committer = Committer(service.writer, metrics.on_commit)
             api.state.service = gate.service = service
             gate.access = Access(committer, settings.get("RUNTAB_API_KEY"))
-            with running([Job(service.guards.refresh, 0.5)]):
+            with running([Job(service.guards.refresh, 0.5), Job(metrics.flush, 1)]):
                 yield
             await committer.close()
 

@@ -1,10 +1,12 @@
 """Errors as HTTP answers."""
 
-import logging
+import time
+from functools import lru_cache
 from typing import Any, NotRequired
 
 from typing_extensions import TypedDict
 
+from api.logs import logger
 from ledger.errors import LedgerUnavailable, RuntabError
 
 STATUS_OF = {
@@ -35,8 +37,6 @@ _HEADERS: dict[int, Headers] = {
     503: [(b"retry-after", b"1")],
 }
 
-logger = logging.getLogger("runtab")
-
 
 class Problem(TypedDict):
     field: str
@@ -54,12 +54,17 @@ class ErrorAnswer(TypedDict):
     error: Error
 
 
+@lru_cache(maxsize=8)  # Once a second, however many requests fail.
+def _warn_unavailable(cause: str, second: int) -> None:
+    logger.warning("The ledger is unavailable: %s", cause)
+
+
 def error_answer(error: Exception) -> tuple[int, dict[str, Any], Headers]:
     if not isinstance(error, RuntabError):
         logger.error("A request failed", exc_info=error)
         error = RuntabError("runtab failed on this request; its log has the cause")
     elif isinstance(error, LedgerUnavailable):
-        logger.warning("The ledger is unavailable: %s", error.message)
+        _warn_unavailable(error.message, int(time.monotonic()))
     status = STATUS_OF[error.code]
     body = {"error": {"code": error.code, "message": error.message, **error.details}}
     return status, body, _HEADERS.get(status, [])

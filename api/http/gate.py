@@ -6,6 +6,7 @@ cost more than the decision does. They are declared in `run_routes`, like any ot
 
 import re
 from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from msgspec.json import encode
@@ -14,6 +15,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from api.http.access import Access
 from api.http.errors import Headers, error_answer
+from api.http.metrics import Metrics
 from billing.keys import Scopes, require
 from billing.service import Service
 from ledger.errors import InvalidRequest, RuntabError, TooLarge
@@ -22,7 +24,7 @@ from projections.fields import invalid
 
 MAX_BODY_BYTES = 1 << 20
 LARGER_BODIES = {"/v1/usage": 32 << 20}
-OPEN_PATHS = {"/healthz"}
+OPEN_PATHS = {"/healthz", "/readyz"}
 
 _JSON = (b"content-type", b"application/json")
 _RUN_SCOPES: Scopes = ("runs",)
@@ -39,6 +41,7 @@ class LeanRoute(NamedTuple):
 class Gate:
     service: Service
     access: Access
+    metrics: Metrics
 
     def __init__(self, app: ASGIApp, routes: Sequence[LeanRoute]) -> None:
         self._app = app
@@ -51,17 +54,32 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
+        path, answer = "other", None
         try:
             if scope["method"] == "POST":
                 for match, route in self._routes:
                     if found := match(scope["path"]):
+                        path = route.path
                         answer = await self._decide(route, found.groups(), scope, headers, receive)
                         status, extra = route.status(answer)
-                        return await _respond(send, status, answer, extra)
-            body = await self._let_in(scope, headers, receive)
+                        break
+            if answer is None:
+                body = await self._let_in(scope, headers, receive)
         except Exception as error:
-            return await _respond(send, *error_answer(error))
-        return await self._app(scope, _replay(body, receive), send)
+            status, answer, extra = error_answer(error)
+        if answer is None:
+            return await self._app(scope, _replay(body, receive), partial(self._count, scope, send))
+        self.metrics.answers[path, status, answer["error"]["code"] if status >= 400 else ""] += 1
+        content = encode(answer)
+        extra = [_JSON, (b"content-length", b"%d" % len(content)), *extra]
+        await send({"type": "http.response.start", "status": status, "headers": extra})
+        return await send({"type": "http.response.body", "body": content})
+
+    def _count(self, scope: Scope, send: Send, message: Message) -> Awaitable[None]:
+        if message["type"] == "http.response.start":
+            path = getattr(scope.get("route"), "path", "other")
+            self.metrics.answers[path, message["status"], ""] += 1
+        return send(message)
 
     async def _decide(
         self,
@@ -70,7 +88,7 @@ class Gate:
         scope: Scope,
         headers: dict[bytes, bytes],
         receive: Receive,
-    ) -> object:
+    ) -> Any:
         access, authorization = self.access, headers.get(b"authorization")
         if (digest := access.known.get(authorization)) is None:
             await access.scope(authorization)
@@ -126,10 +144,3 @@ def _replay(body: bytes, receive: Receive) -> Receive:
         return first() if unread else receive()
 
     return replay
-
-
-async def _respond(send: Send, status: int, answer: object, extra: Headers) -> None:
-    body = encode(answer)
-    headers = [_JSON, (b"content-length", b"%d" % len(body)), *extra]
-    await send({"type": "http.response.start", "status": status, "headers": headers})
-    await send({"type": "http.response.body", "body": body})

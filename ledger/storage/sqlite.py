@@ -5,6 +5,7 @@ import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import AbstractContextManager, contextmanager
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, cast
@@ -84,7 +85,7 @@ class _Datastore(SQLiteDatastore):
             with super().get_connection(commit=False) as connection:
                 yield connection
         except (sqlite3.OperationalError, OperationalError) as error:
-            raise LedgerUnavailable(f"the database cannot be used: {error}") from error
+            raise _unavailable(error) from error
         except sqlite3.DatabaseError as error:
             if type(error) is not sqlite3.DatabaseError:
                 raise
@@ -201,18 +202,42 @@ class _Session(Session):
 
 
 class _Appender:
-    def __init__(self, database: Database, thread: Executor) -> None:
-        self._database, self._thread = database, thread
+    """Runs the statements on the event loop, and leaves all waiting to the thread: for the lock,
+    and for the disk. In the thread, each statement would queue for the interpreter's lock.
+    """
+
+    def __init__(self, datastore: _Datastore, thread: Executor) -> None:
+        self._datastore = datastore
+        self._in_thread = partial(asyncio.get_running_loop().run_in_executor, thread)
+        self._connection = datastore.pool._create_connection()
+        self._session = _Session(self._connection.cursor().sqlite_cursor, datastore.tracker)
+        self._session.query("PRAGMA busy_timeout = 0")
 
     async def append(self, batch: Batch) -> int | None:
-        return await asyncio.get_running_loop().run_in_executor(self._thread, self._append, batch)
+        try:
+            self._session.query("BEGIN IMMEDIATE" if batch.writes else "BEGIN")
+        except sqlite3.OperationalError:
+            return await self._in_thread(self._wait_and_append, batch)
+        try:
+            position = self._session.append(batch)
+            if batch.writes:
+                await self._in_thread(self._connection.commit)
+        except sqlite3.OperationalError as error:
+            raise _unavailable(error) from error
+        finally:
+            self._connection.rollback()
+        return position
 
-    def _append(self, batch: Batch) -> int | None:
-        with self._database.session() as session:
+    def _wait_and_append(self, batch: Batch) -> int | None:
+        with self._datastore.session(locked=False) as session:
             return session.append(batch)
 
     async def close(self) -> None:
-        """The connections are the database's."""
+        self._connection.close()
+
+
+def _unavailable(error: Exception) -> LedgerUnavailable:
+    return LedgerUnavailable(f"the database cannot be used: {error}")
 
 
 class SQLiteDatabase(Database):
@@ -245,7 +270,7 @@ class SQLiteDatabase(Database):
         return self._derived.session(locked=write)
 
     def appender(self, thread: Executor) -> Appender:
-        return _Appender(self, thread)
+        return _Appender(self._log, thread)
 
     def create_tables(self, session: Session) -> None:
         run_all(session, cast(SQLiteApplicationRecorder, self.recorder).create_table_statements)

@@ -23,9 +23,10 @@ def call(client, method, path):
     return client.request(method, re.sub(r"\{\w+\}", "x", path), json={})
 
 
-def test_only_the_health_check_is_open(shared_api):
+def test_only_the_health_checks_are_open(shared_api):
     assert [path for _, path, operation in OPERATIONS if "security" not in operation] == [
-        "/healthz"
+        "/healthz",
+        "/readyz",
     ]
     for key in (None, "wrong"):
         with Client(str(shared_api.base_url), key) as stranger:
