@@ -1,0 +1,1 @@
+"""Drives the real writers through seeded faults, and holds every answer to a simple model."""

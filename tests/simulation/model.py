@@ -1,0 +1,150 @@
+"""The documented rules, worked out from plain lists each time. It imports nothing of runtab."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from functools import lru_cache
+
+from tests.simulation.clock import DAY, HOUR, MAX_SKEW, MINUTE, moment
+
+ROLLING = {"PT10M": 10 * MINUTE, "PT5H": 5 * HOUR}
+
+
+@lru_cache(maxsize=1024)
+def _window_of_day(per, day):
+    date = moment(day * DAY)
+    return {"day": day, "week": day - date.weekday(), "month": day - date.day, "lifetime": 0}[per]
+
+
+def window(per, at):
+    return _window_of_day(per, at // DAY)
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    user: str
+    started_at: int
+    may_owe: bool
+    hold_for: int = 0
+    expires_at: int = 0
+    first_hold: int = 0
+    hold: int = 0
+    held_credit: int = 0
+
+
+@dataclass
+class Payer:
+    spend_limit: int | None = None
+    credit: int = 0
+    runs: list = field(default_factory=list)
+    unfinished: list = field(default_factory=list)
+    spent: Counter = field(default_factory=Counter)  # By window,
+    spent_on_credit: Counter = field(default_factory=Counter)  # as is this part of it.
+
+    def open_runs(self, now, besides=None):
+        return [run for run in self.unfinished if run.expires_at > now and run is not besides]
+
+
+@dataclass
+class Budget:
+    limit: int
+    used: int
+    held: int
+    included: int  # What the limit leaves, before holds.
+    credit: int  # What runs of other windows do not hold.
+
+    @property
+    def left(self):
+        return self.included + self.credit - self.held
+
+
+class Model:
+    def __init__(self):
+        self.spend = self.pace = self.parallel = None
+        self.payers = defaultdict(Payer)
+        self.teams = {}
+        self.caps = {}
+
+    def payer_of(self, user):
+        return self.payers[self.teams.get(user, user)]
+
+    def total_spent(self):
+        return sum(payer.spent.total() for payer in self.payers.values())
+
+    def budget(self, payer, at, now, besides=None):
+        per = self.spend.per
+        limit = self.spend.limit if payer.spend_limit is None else payer.spend_limit
+        this, held, held_elsewhere = window(per, at), 0, 0
+        for run in payer.open_runs(now, besides):
+            if window(per, run.started_at) == this:
+                held += run.hold
+            else:
+                held_elsewhere += run.held_credit
+        included = max(limit - payer.spent[this] + payer.spent_on_credit[this], 0)
+        return Budget(
+            limit, payer.spent[this], held, included, max(payer.credit - held_elsewhere, 0)
+        )
+
+    def run_count(self, user, allowance, at, now, besides=None):
+        """The least and the most that may be counted. Only a rolling window's edge is blurred:
+        by the skew, and by the thousandth of its span for which usage may linger.
+        """
+        runs = self.payer_of(user).runs
+        if allowance is not self.pace:
+            runs = [run for run in runs if run.user == user]
+        if span := ROLLING.get(allowance.per):
+            edge, blur = now - span, MAX_SKEW + span // 1000
+            near = [run for run in runs if run.started_at > edge - blur]
+            sure = [run for run in near if run.started_at > edge + MAX_SKEW]
+            own = besides in sure
+            return len(sure) - own, len(near) - own
+        per, this = allowance.per, window(allowance.per, at)
+        count = sum(window(per, run.started_at) == this for run in runs if run is not besides)
+        return count, count
+
+    def verdicts(self, user, at, now, estimate=0, besides=None):
+        """Each answer that would be right to the question whether a run may go ahead."""
+        payer = self.payer_of(user)
+        if self.budget(payer, at, now, besides).left < max(estimate, 1):
+            return {False}
+        if len(payer.open_runs(now, besides)) >= self.parallel.limit:
+            return {False}
+        verdicts = {True}
+        for allowance in filter(None, (self.pace, self.caps.get(user))):
+            least, most = self.run_count(user, allowance, at, now, besides)
+            if least >= allowance.limit:
+                return {False}
+            if most >= allowance.limit:
+                verdicts.add(False)
+        return verdicts
+
+    def admit(self, user, now, wanted, hold_for):
+        payer = self.payer_of(user)
+        run = Run(user, now, self.budget(payer, now, now).credit > 0, hold_for)
+        self.hold(run, wanted, now)
+        run.first_hold = run.hold
+        payer.runs.append(run)
+        payer.unfinished.append(run)
+        return run
+
+    def hold(self, run, wanted, now):
+        budget = self.budget(self.payer_of(run.user), run.started_at, now, run)
+        run.hold = max(min(wanted, budget.left), 0)
+        run.held_credit = max(run.hold - max(budget.included - budget.held, 0), 0)
+        run.expires_at = now + run.hold_for
+
+    def charge(self, run, cost, now):
+        payer, this = self.payer_of(run.user), window(self.spend.per, run.started_at)
+        excess = cost - self.budget(payer, run.started_at, now).included
+        payer.spent[this] += cost
+        if excess > 0 and (run.may_owe or payer.credit > 0):
+            payer.credit -= excess
+            payer.spent_on_credit[this] += excess
+
+    def finish(self, run, cost, now):
+        self.charge(run, cost, now)
+        self.payer_of(run.user).unfinished.remove(run)
+
+    def record(self, user, occurred_at, cost, now):
+        run = Run(user, occurred_at, may_owe=True)
+        self.payer_of(user).runs.append(run)
+        self.charge(run, cost, now)

@@ -1,0 +1,53 @@
+import pytest
+from msgspec.json import encode
+from msgspec.structs import replace
+
+from ledger.storage import sqlite
+from ledger.transaction import Transaction
+from ledger.writer import Group
+from projections.account import Account
+from projections.tallies import Rolling
+from projections.wallet import Wallet
+from tests.simulation.episode import SimulationFailed, run_episode
+from tests.simulation.referee import Violation
+
+real_append = Transaction.append
+
+
+def append_without_claim(tx, state, event, claim=None):
+    real_append(tx, state, event)
+
+
+def snapshot_without_wallet(account):
+    return encode(replace(account, standings={}, wallet=Wallet()))
+
+
+BUGS = {
+    "read set is not checked": (sqlite._Session, "_unchanged", lambda session, batch: True),
+    "lost commit is not read back": (Group, "read_back", lambda group, log: None),
+    "lost commit is taken as stored": (
+        Group,
+        "read_back",
+        lambda group, log: log.head() if group.in_doubt else None,
+    ),
+    "state outlives a failed commit": (Transaction, "discard", lambda tx: None),
+    "hold leaks": (Account, "_release", lambda account, number: account.runs.pop(number, None)),
+    "lapsed hold still counts": (Account, "lapsed", lambda account, now: []),
+    "claim is lost": (Transaction, "append", append_without_claim),
+    "snapshot drops a field": (Account, "to_snapshot", snapshot_without_wallet),
+    "credit is never drawn": (Wallet, "draw", lambda wallet, micros, started_at, draws: None),
+    "rolling window stands still": (Rolling, "advance", lambda tally, now: None),
+}
+
+
+def simulate():
+    for seed in (1, 2):  # These pass when nothing is planted.
+        run_episode(seed, 1500)
+
+
+@pytest.mark.parametrize("bug", BUGS)
+def test_planted_bug_is_caught(bug, monkeypatch):
+    monkeypatch.setattr(*BUGS[bug])
+    with pytest.raises(SimulationFailed, match=r"seed \d+, step \d+") as failure:
+        simulate()
+    assert isinstance(failure.value.__cause__, Violation)
