@@ -1,6 +1,6 @@
 """Reads of the log and of the directory beside it."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ledger.chain import Row, decode
 from ledger.events.base import Recorded
@@ -37,6 +37,21 @@ class Log:
             limit,
         )
         return [(each[0], Row(*each[1:])) for each in found]
+
+    def legible_page(self, after: int, limit: int) -> Sequence[tuple[int, Row | None]]:
+        """A page that may be short, with None for a row whose text is not UTF-8."""
+        try:
+            return self.page(after, limit)
+        except self._session.failure as error:
+            if "decode to UTF-8" not in str(error):  # SQLite's driver has no type for this.
+                raise
+        if limit > 1:
+            return self.legible_page(after, limit // 2)
+        position = self._session.position_column
+        [(illegible,)] = self._session.query(
+            f"SELECT min({position}) FROM {EVENTS} WHERE {position} > ?", after
+        )
+        return [(illegible, None)]
 
     def tails(self, versions: Mapping[str, int]) -> Iterator[Row]:
         """The events of each stream after its given version, in order, a page at a time."""

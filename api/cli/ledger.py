@@ -12,6 +12,7 @@ import click
 from api.cli.support import FINDING, READABLE_FILE, Callback, Checked, on_ledger
 
 if TYPE_CHECKING:
+    from billing.maintenance import RebuildAnswer
     from billing.service import Service
     from billing.tables import Conventions
 
@@ -67,20 +68,26 @@ def import_(service: Service, file: Path, bill: bool, **options: Any) -> None:
 
 
 @click.command()
+@click.option("--expect", metavar="DIGEST", help="An earlier digest that the log must extend.")
 @on_ledger()
-def verify(service: Service) -> None:
-    """Check that no event was altered or removed."""
+def verify(service: Service, expect: str | None) -> None:
+    """Check that no event was altered or removed.
+
+    Only a digest that you kept elsewhere can show that the newest events were cut off.
+    """
     from api.cli.output import count, progress_bars, show, visible
     from ledger import verify as chain
 
+    expected = None if expect is None else chain.Digest.parse(expect)
     with progress_bars() as stages, service.database.session() as session:
-        audit = chain.verify(session, stages("Verifying"))
+        audit = chain.verify(session, stages("Verifying"), expected)
     problems = audit.problems
     verdict = "The log is damaged:" if problems else "The log is intact."
     show(
         {"ok": not problems, "events": audit.events, "digest": audit.digest, "problems": problems},
         f"Checked {count(audit.events, 'event')}. {verdict}",
         *(f"  {visible(problem.message)}" for problem in problems),
+        f"It extends {expected}." if expected and not problems else "",
         "" if problems else f"Digest: {audit.digest}",
     )
     if problems:
@@ -91,14 +98,20 @@ def verify(service: Service) -> None:
 @on_ledger()
 def rebuild(service: Service) -> None:
     """Drop every projection and fold the log again."""
-    from api.cli.output import count, progress_bars, show
+    from api.cli.output import count, show
+
+    answer = refold(service)
+    show(answer, f"Folded {count(answer['events'], 'event')}.")
+
+
+def refold(service: Service) -> RebuildAnswer:
+    from api.cli.output import progress_bars
     from billing import maintenance
 
     with service.log() as log:
         is_long = log.head() > 50_000
     with progress_bars() as stages, _second_core(is_long):
-        answer = maintenance.rebuild(service, stages)
-    show(answer, f"Folded {count(answer['events'], 'event')}.")
+        return maintenance.rebuild(service, stages)
 
 
 COMMANDS = (import_, verify, rebuild)

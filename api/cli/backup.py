@@ -1,0 +1,124 @@
+"""Commands that move a whole ledger to a file and back."""
+
+from __future__ import annotations
+
+import os
+import stat
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import IO, TYPE_CHECKING
+
+import click
+
+from api.cli.ledger import refold
+from api.cli.support import on_ledger
+from ledger.errors import InvalidRequest
+
+if TYPE_CHECKING:
+    from billing.service import Service
+    from ledger.transfer import Trailer
+
+_STANDARD_STREAM = "-"
+_BYTES_PER_READ = 1 << 18
+_SQLITE_SUFFIXES = [
+    file + part for file in ("", "-derived") for part in ("", "-wal", "-shm", "-journal")
+]
+
+
+@click.command()
+@click.argument("file", type=click.Path(dir_okay=False, readable=False, allow_dash=True))
+@on_ledger()
+def export(service: Service, file: str) -> None:
+    """Write the whole ledger to FILE, or to standard output for -.
+
+    It is safe beside a running server. The file holds your users' ids, so only you can read it.
+    """
+    from api.cli.output import progress_bars
+    from ledger import transfer
+
+    is_piped = file == _STANDARD_STREAM
+    try:
+        with (
+            _standard_output() if is_piped else _whole_file(_target(file, service)) as out,
+            progress_bars() as stages,
+            service.log() as log,
+        ):
+            trailer = transfer.export(log, out, stages("Exporting"))
+    except OSError as error:
+        raise InvalidRequest(f"cannot write {file}: {error.strerror}") from error
+    with redirect_stdout(sys.stderr if is_piped else sys.stdout):
+        _summarise("Exported", trailer)
+
+
+@click.command()
+@click.argument("file", type=click.File("rb"))
+@on_ledger(create=True)
+def restore(service: Service, file: IO[bytes]) -> None:
+    """Fill an empty ledger from the export in FILE, or on standard input for -.
+
+    Either database takes an export of the other. A file that is cut or altered restores nothing.
+    """
+    from api.cli.output import progress_bars
+    from ledger import transfer
+
+    with progress_bars() as stages:
+        trailer = transfer.restore(service.database, _lines(file, stages("Restoring")))
+    refold(service)
+    _summarise("Restored", trailer)
+
+
+def _summarise(verb: str, trailer: Trailer) -> None:
+    from api.cli.output import count, show
+
+    show(
+        {"events": trailer.events, "digest": trailer.digest},
+        f"{verb} {count(trailer.events, 'event')}.",
+        f"Digest: {trailer.digest}",
+    )
+
+
+def _target(file: str, service: Service) -> Path:
+    if Path(file).exists() and not Path(file).is_file():
+        raise InvalidRequest(f"{file} is not a regular file; give - to write to standard output")
+    path, ledger = Path(file).resolve(), Path(service.database.name).expanduser().resolve()
+    for own in (Path(f"{ledger}{suffix}") for suffix in _SQLITE_SUFFIXES):
+        if path == own or (path.exists() and own.exists() and path.samefile(own)):
+            raise InvalidRequest(f"{file} is part of the ledger itself; export to another file")
+    return path
+
+
+def _standard_output() -> IO[bytes]:
+    """With a buffer of its own, so that a closed pipe fails the export and not Python's exit."""
+    return os.fdopen(sys.stdout.fileno(), "wb", closefd=False)
+
+
+@contextmanager
+def _whole_file(path: Path) -> Iterator[IO[bytes]]:
+    """A private file that takes its name only once it is complete and on disk."""
+    from tempfile import mkstemp
+
+    descriptor, draft = mkstemp(prefix=".runtab-", suffix=".partial", dir=path.parent)
+    try:
+        with os.fdopen(descriptor, "wb") as out:
+            yield out
+            out.flush()
+            os.fsync(descriptor)
+        Path(draft).replace(path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+def _lines(file: IO[bytes], on_progress: Callable[[int, int], None]) -> Iterator[bytes]:
+    try:
+        status = os.fstat(file.fileno())
+        while lines := file.readlines(_BYTES_PER_READ):
+            yield from lines
+            if stat.S_ISREG(status.st_mode):  # A pipe has no known length.
+                on_progress(file.tell(), status.st_size)
+    except OSError as error:
+        raise InvalidRequest(f"cannot read {file.name}: {error.strerror}") from error
+
+
+COMMANDS = (export, restore)
