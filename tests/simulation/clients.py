@@ -1,4 +1,4 @@
-"""Makes up traffic. Clients know only what they were told, and retry when they hear nothing."""
+"""Makes up traffic. Clients learn of a run only from a reply, and retry when they hear none."""
 
 from collections import deque
 from itertools import count
@@ -17,9 +17,10 @@ _STEPS_PER_NEWCOMER = 150
 
 
 class Clients:
-    def __init__(self, random, clock):
+    def __init__(self, random, clock, model):
         self._random = random
         self._clock = clock
+        self._model = model  # Only to aim requests at the edge of a limit.
         self._subscribed_by = clock.now + MAX_SKEW
         self._spend_per = random.choice(("day", "day", "week", "month", "lifetime"))
         self._serial = count()
@@ -30,7 +31,8 @@ class Clients:
         self._unanswered = deque()
         self._heard_of = set()
         mix = {
-            self._start: 30,
+            self._start: 20,
+            self._start_at_the_limit: 10,
             self._turn: 17,
             self._finish: 18,
             self._record: 6,
@@ -54,6 +56,8 @@ class Clients:
     def next_request(self):
         if self._unanswered and self._random.random() < 0.5:
             return self._unanswered.popleft()
+        if self._clock.is_near_midnight and self._random.random() < 0.15:
+            return self._set_plan()  # Every node reads it, so it pulls slow clocks over the edge.
         [make] = self._random.choices(self._makers, self._weights)
         self._sent.append(request := make() or self._start())
         return request
@@ -87,6 +91,13 @@ class Clients:
         estimate = self._random.choice((None, self._cost(), self._cost()))
         hold_for = self._random.choice((2 * SECOND, 5 * MINUTE, HOUR, DAY))
         return requests.Start(self._key(), self._user(), estimate, hold_for)
+
+    def _start_at_the_limit(self):
+        user, now = self._user(), self._clock.now
+        left = self._model.budget(self._model.payer_of(user), now, now).left
+        estimate = left + self._random.choice((0, 1, 1))
+        hold_for = self._random.choice((2 * SECOND, 5 * MINUTE, DAY))
+        return estimate > 0 and requests.Start(self._key(), user, estimate, hold_for)
 
     def _turn(self):
         runs = self._open_runs if self._random.random() < 0.85 else self._known_runs

@@ -21,14 +21,20 @@ class Clock:
         self.now = _START
         self._random = random
 
+    @property
+    def is_near_midnight(self):
+        return self.now % DAY >= DAY - MAX_SKEW
+
     def skewed(self):
         skew = self._random.randrange(MAX_SKEW)
         return lambda: self.now + skew
 
     def advance(self):
         luck = self._random.random()
-        if luck < 0.004:  # Nodes disagree about the day only just before midnight.
-            self.now = max(self.now, (self.now // DAY + 1) * DAY - MAX_SKEW)
+        if self.is_near_midnight:  # It lingers, as only here do nodes disagree about the day.
+            self.now += self._random.randrange(SECOND // 5)
+        elif luck < 0.008:
+            self.now = (self.now // DAY + 1) * DAY - MAX_SKEW
         else:
             longest = 3 * HOUR if luck < 0.015 else 3 * MINUTE if luck < 0.2 else SECOND // 2
             self.now += self._random.randrange(longest)

@@ -54,7 +54,7 @@ class _Episode:
         self._clock = clock
         self._auditor = auditor
         self._referee = Referee()
-        self._clients = Clients(random, clock)
+        self._clients = Clients(random, clock, self._referee.model)
         self._fault_rate = random.choice((0.01, 0.04, 0.1))
         self._nodes = [self._new_node() for _ in range(random.randint(2, 4))]
         self._in_flight = {}
