@@ -9,7 +9,7 @@ from contextlib import suppress
 import click
 
 from api.cli.support import db_option, reporting_errors
-from ledger.errors import InvalidRequest
+from ledger.errors import InvalidRequest, LedgerUnavailable
 
 _SAFE_KEY_LENGTH = 16
 
@@ -45,7 +45,7 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
 
     os.environ["RUNTAB_DB"] = db
     config = uvicorn.Config(
-        "api.http.app:from_environment",
+        f"{__name__}:start_worker" if workers > 1 else "api.http.app:from_environment",
         factory=True,
         workers=workers,
         lifespan="on",
@@ -67,6 +67,34 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
                 Multiprocess(config, sockets=[listener]).run()
         else:
             server.run([listener])
+
+
+def start_worker() -> object:
+    """The application of one of several workers."""
+    import time
+    from multiprocessing import parent_process
+    from threading import Thread
+
+    from api.http.app import from_environment
+    from api.logs import logger
+    from ledger.storage import open_database
+
+    def end_with_parent() -> None:
+        """An orphan would keep the port from the server that is started next."""
+        if parent := parent_process():
+            parent.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    Thread(target=end_with_parent, daemon=True).start()
+    app = from_environment()
+    try:
+        open_database(os.environ["RUNTAB_DB"]).close()
+    except LedgerUnavailable as error:
+        # uvicorn replaces a worker that exits, but stops them all for one whose start-up fails.
+        logger.warning("A worker cannot start yet: %s", error.message)
+        time.sleep(1)
+        sys.exit(1)
+    return app
 
 
 def _listen(host: str, port: int) -> socket.socket:

@@ -4,6 +4,7 @@ It answers the few routes of a run itself, because FastAPI's routing and depende
 cost more than the decision does. They are declared in `run_routes`, like any other.
 """
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
@@ -18,13 +19,18 @@ from api.http.errors import Headers, error_answer
 from api.http.metrics import Metrics
 from billing.keys import Scopes, require
 from billing.service import Service
-from ledger.errors import InvalidRequest, RuntabError, TooLarge
+from ledger.errors import InvalidRequest, LedgerUnavailable, RuntabError, TooLarge
 from ledger.transaction import Command
 from projections.fields import invalid
 
 MAX_BODY_BYTES = 1 << 20
 LARGER_BODIES = {"/v1/usage": 32 << 20}
 OPEN_PATHS = {"/healthz", "/readyz"}
+
+# FastAPI's routes share 40 threads, and its own queue for them has no bound.
+MAX_IN_ROUTES = 40
+MAX_WAITING_FOR_ROUTES = 1024
+ROUTE_WAIT_SECONDS = 10
 
 _JSON = (b"content-type", b"application/json")
 _RUN_SCOPES: Scopes = ("runs",)
@@ -45,6 +51,8 @@ class Gate:
 
     def __init__(self, app: ASGIApp, routes: Sequence[LeanRoute]) -> None:
         self._app = app
+        self._places = asyncio.Semaphore(MAX_IN_ROUTES)
+        self._waiting = 0
         self._routes = [
             (re.compile(re.sub(r"\{\w+\}", "([^/]+)", route.path)).fullmatch, route)
             for route in routes
@@ -65,15 +73,34 @@ class Gate:
                         break
             if answer is None:
                 body = await self._let_in(scope, headers, receive)
+                if needs_place := scope["path"] != "/healthz":  # A busy process is still up.
+                    await self._take_place()
         except Exception as error:
             status, answer, extra = error_answer(error)
         if answer is None:
-            return await self._app(scope, _replay(body, receive), partial(self._count, scope, send))
+            try:
+                counting = partial(self._count, scope, send)
+                return await self._app(scope, _replay(body, receive), counting)
+            finally:
+                if needs_place:
+                    self._places.release()
         self.metrics.answers[path, status, answer["error"]["code"] if status >= 400 else ""] += 1
         content = encode(answer)
         extra = [_JSON, (b"content-length", b"%d" % len(content)), *extra]
         await send({"type": "http.response.start", "status": status, "headers": extra})
         return await send({"type": "http.response.body", "body": content})
+
+    async def _take_place(self) -> None:
+        if self._waiting >= MAX_WAITING_FOR_ROUTES:
+            raise LedgerUnavailable("too many requests are waiting for the server")
+        self._waiting += 1
+        try:
+            async with asyncio.timeout(ROUTE_WAIT_SECONDS):
+                await self._places.acquire()
+        except TimeoutError:
+            raise LedgerUnavailable("the server is too busy to take this request") from None
+        finally:
+            self._waiting -= 1
 
     def _count(self, scope: Scope, send: Send, message: Message) -> Awaitable[None]:
         if message["type"] == "http.response.start":

@@ -41,6 +41,7 @@ from ledger.storage.postgres_append import (
     arguments,
     unavailable,
 )
+from ledger.storage.postgres_silence import PromptConnection, patient_connection
 
 # The library orders commits with a table lock. An advisory lock does that as well, and does not
 # queue behind autovacuum for a second.
@@ -66,7 +67,7 @@ class _Datastore(PostgresDatastore):
         super().__init__("", "", "", "", "", schema=schema, originator_id_type="text")
         self.pool = ConnectionPool(
             conninfo,
-            connection_class=psycopg.Connection[DictRow],
+            connection_class=patient_connection(conninfo),
             kwargs={"autocommit": True, "prepare_threshold": None, "row_factory": dict_row},
             min_size=1,
             max_size=16,
@@ -241,7 +242,7 @@ def _inspect(url: str) -> tuple[str, str, str]:
         # libpq's own message quotes the URL, password and all.
         raise UnusableLedger("--db is not a URL that libpq accepts; check its options") from None
     try:
-        with psycopg.connect(conninfo) as connection:
+        with PromptConnection.connect(conninfo) as connection:
             info = connection.info
             name = f"postgresql://{info.host}:{info.port}/{info.dbname}"
             [(schema, encoding)] = connection.execute(

@@ -5,6 +5,7 @@ from msgspec.json import encode
 
 from ledger.errors import LedgerUnavailable
 from ledger.storage.base import Batch, ConnectionLost
+from ledger.storage.postgres_silence import PromptAsyncConnection, Silence
 
 APPEND = f"SELECT runtab_append({', '.join(['%s'] * 10)})"
 UNAVAILABLE = (psycopg.OperationalError, psycopg.InternalError)
@@ -31,7 +32,7 @@ def arguments(batch: Batch) -> list[str | None]:
 
 def unavailable(error: psycopg.Error, *, is_lost: bool) -> LedgerUnavailable:
     cause = str(error).partition("\n")[0]
-    if is_lost:
+    if is_lost and not isinstance(error, Silence):  # Reading back would wait as long again.
         return ConnectionLost(f"the connection to the database was lost: {cause}")
     return LedgerUnavailable(f"the database cannot be used: {cause}")
 
@@ -44,7 +45,7 @@ class AsyncAppender:
     async def append(self, batch: Batch) -> int | None:
         if self._cursor is None or self._cursor.connection.closed:
             try:
-                connection = await psycopg.AsyncConnection.connect(
+                connection = await PromptAsyncConnection.connect(
                     self._conninfo, autocommit=True, prepare_threshold=None
                 )
             except psycopg.OperationalError as error:

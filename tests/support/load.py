@@ -32,7 +32,11 @@ class Load:
 
     def wait_for_more(self, runs=40):
         target = len(self.finished) + runs
-        wait_for(lambda: len(self.finished) >= target)
+        wait_for(lambda: len(self.finished) >= target, seconds=60)
+
+    def wait_for_refusal(self):
+        before = self.failures[503]
+        wait_for(lambda: self.failures[503] > before)
 
     def assert_all_kept_once(self, api):
         assert api.costs() == {"app": (len(self.finished), sum(self.finished.values()))}
