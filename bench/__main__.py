@@ -5,10 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import harness, plans, runs
+from bench import bulk, growth, harness, plans, runs
 from tests.support import postgres
 
-BENCHMARKS = {each.__name__: each for module in (runs, plans) for each in module.BENCHMARKS}
+BENCHMARKS = {
+    each.__name__: each for module in (runs, plans, growth, bulk) for each in module.BENCHMARKS
+}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"No benchmark {', '.join(unknown)}. There are: {', '.join(BENCHMARKS)}.")

@@ -6,8 +6,11 @@ import statistics
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from threading import Event, Thread
+
+import psutil
 
 from tests.support.client import Client, allowance
 from tests.support.postgres import free_port
@@ -25,7 +28,7 @@ def report(name, ratio, detail, *, at_least=None, at_most=None, unit="x"):
     is_met = (at_least is None or ratio >= at_least) and (at_most is None or ratio <= at_most)
     target = f">= {at_least:g}" if at_least else f"<= {at_most:g}" if at_most else ""
     verdict = "" if not target else "met" if is_met else "MISSED"
-    print(f"{name:<52} {ratio:>7.3g}{unit:<4} {target:<9}{verdict:<7} {detail}", flush=True)
+    print(f"{name:<58} {ratio:>7.3g}{unit:<4} {target:<9}{verdict:<7} {detail}", flush=True)
     if not is_met:
         missed.append(name)
 
@@ -95,3 +98,21 @@ def timed(work):
     start = time.perf_counter()
     work()
     return time.perf_counter() - start
+
+
+@contextmanager
+def peak_memory(process, *, itself=True):
+    """Gives a function for the most MiB that the process and its children have held together."""
+    root, peak, stopping = psutil.Process(process.pid), [0], Event()
+
+    def watch():
+        while not stopping.wait(0.25):
+            with suppress(psutil.NoSuchProcess):
+                family = [root] * itself + root.children(recursive=True)
+                peak[0] = max(peak[0], sum(each.memory_info().rss for each in family))
+
+    Thread(target=watch, daemon=True).start()
+    try:
+        yield lambda: peak[0] / 2**20
+    finally:
+        stopping.set()
