@@ -8,7 +8,7 @@ from msgspec import DecodeError
 from msgspec.json import Decoder, Encoder
 
 from ledger.errors import UnusableLedger
-from ledger.events import accounts, alerts, config, money, runs  # noqa: F401  (defines the topics)
+from ledger.events import accounts, alerts, config, money, runs, stripe  # noqa: F401  (defines the topics)
 from ledger.events.base import Event
 
 _STATE = b'{"hash":"%b","event":%b}'

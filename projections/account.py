@@ -20,6 +20,7 @@ from ledger.events.alerts import AlertRaised
 from ledger.events.base import Event
 from ledger.events.money import CreditGranted, CreditRevoked, StatementClosed
 from ledger.events.runs import RunAdmitted, RunRefused, UsageAmended, UsageReported
+from ledger.events.stripe import StripeInvoiceSeen
 from ledger.instants import Instant
 from ledger.state import EVENTS_PER_SNAPSHOT, State
 from ledger.transaction import Transaction
@@ -28,6 +29,7 @@ from projections.dues import Dues
 from projections.entries import entries_of
 from projections.runs import RunState
 from projections.standing import standing_of
+from projections.stripe_account import StripeAccount, overage_lines
 from projections.subscription import Subscription
 from projections.wallet import Wallet
 
@@ -39,6 +41,7 @@ class Account(State, omit_defaults=True):
 
     time_zone: str = "UTC"
     stripe_customer: str | None = None
+    stripe: StripeAccount = field(default_factory=StripeAccount)
     forgotten: bool = False
     subscription: Subscription = field(default_factory=Subscription)
     subscribed_at: Instant = 0
@@ -104,9 +107,14 @@ class Account(State, omit_defaults=True):
                 self.wallet.revoke(event)
             case StatementClosed():
                 self.dues.close(self.version, event)
+                if self.stripe_customer and (places := overage_lines(event)):
+                    self.stripe.owed[self.version] = (event.at, places)
+            case StripeInvoiceSeen():
+                self.dues.invoiced += event.lines
             case AlertRaised():
                 self.alerts[alert_subject(event.allowance, event.member, event.percent)] = event
                 return
+        self.stripe.apply(event)
         self.standings = {}
 
     def team_at(self, at: Instant) -> str | None:

@@ -10,15 +10,17 @@ from ledger.events.config import (
     GuardsSet,
     KeyCreated,
     KeyRevoked,
+    PackDefined,
     PlanDefined,
     PlanMigrated,
     Price,
     PriceSet,
 )
+from ledger.events.stripe import StripeConnected
 from ledger.instants import NEVER, Instant
 from ledger.state import State
 from ledger.transaction import Transaction
-from projections.plans import Plan
+from projections.plans import Pack, Plan
 from router.money import Micros
 
 CONFIG = "config"
@@ -37,6 +39,8 @@ class Config(State):
     plans: dict[str, list[PlanVersion]] = {}
     default_plan: str | None = None
     prices: dict[tuple[str | None, str], Price] = {}  # By provider and model.
+    packs: dict[str, Pack] = {}
+    stripe: StripeConnected | None = None
     migrations: dict[str, list[PlanMigrated]] = {}
     guards: GuardsSet = GuardsSet(0)
     exchange_rates: dict[str, dict[Instant, Micros]] = {}  # By currency, then since when.
@@ -50,6 +54,10 @@ class Config(State):
                 plan = Plan.model_validate_json(bytes(event.definition))
                 version = PlanVersion(event.plan, event.version, event.at, plan)
                 self.plans.setdefault(event.plan, []).append(version)
+            case PackDefined():
+                self.packs[event.pack] = Pack.model_validate_json(bytes(event.definition))
+            case StripeConnected():
+                self.stripe = event
             case DefaultPlanSet():
                 self.default_plan = event.plan
             case PlanMigrated():

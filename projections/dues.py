@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from ledger.events.money import StatementClosed
+from ledger.events.money import Line, StatementClosed
 from ledger.events.runs import Charge
 from ledger.instants import Instant
 from router.money import Micros
@@ -47,6 +47,7 @@ def due_key(allowance: str, period: Instant, plan: str, version: int) -> str:
 class Dues(Struct, omit_defaults=True):
     by_key: dict[str, Due] = {}
     excess: dict[str, dict[Instant, Excess]] = {}  # By allowance and window.
+    invoiced: list[Line] = []  # Taken from Stripe's invoices, and on no statement yet.
     statements: list[Closed] = []
 
     @property
@@ -78,6 +79,7 @@ class Dues(Struct, omit_defaults=True):
 
     def close(self, version: int, event: StatementClosed) -> None:
         self.statements.append(Closed(event.start, event.end, version))
+        self.invoiced = [line for line in self.invoiced if line.at >= event.end]
         for line in event.lines:
             if (source := line.source) and line.type == "overage":
                 due = self.by_key[

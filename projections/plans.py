@@ -171,14 +171,32 @@ class Route(Model):
         return classes_of(self.order) if self.order else DEFAULT_ORDER
 
 
-class PlanPrice(Model):
+class Money(Model):
     amount_micros: Count
     currency: Currency = "usd"
+
+
+class Sold(Model):
+    name: Text | None = None
+    """What customers see on Stripe's pages. The default is the id."""
+    listed: Flag = True
+    """Whether a 402 offers it."""
+
+
+class Pack(Sold):
+    """Credit for sale."""
+
+    credit_micros: Annotated[Count, Field(ge=1)]
+    price: Money
+    expires_after_days: Annotated[Count, Field(ge=1, le=3650)] | None = None
+
+
+class PlanPrice(Money):
     interval: Literal["month", "year"] = "month"
     """`period` allowances refill monthly either way."""
 
 
-class Plan(Model):
+class Plan(Sold):
     allowances: Annotated[list[Allowance], *_TOGETHER]
     price: PlanPrice | None = None
     trial_days: Annotated[Count, Field(le=730)] = 0
@@ -192,6 +210,8 @@ class Plan(Model):
     """Credit burns at cost times this."""
     credits_low_micros: Count = 0
     """Raises an alert when credit falls to this."""
+    stripe_prices: Annotated[list[Text], Field(max_length=100)] | None = None
+    """Prices that existed before runtab, whose subscribers are on this plan."""
     observe_only: Flag = False
     """Refuses nothing, and records each 402 that it would have given."""
 

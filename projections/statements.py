@@ -27,6 +27,7 @@ def draft_lines(config: Config, account: Account, period: Window) -> list[Line]:
     """The earliest open statement also takes what came too late for those before it."""
     earliest = 0 if period == open_period(account) else period.start
     lines = list(_base_lines(config, account.subscription.terms, period))
+    lines += [line for line in account.dues.invoiced if earliest <= line.at < period.end]
     for due in account.dues.by_key.values():
         if due.first and earliest <= due.period < period.end:
             lines += _usage_lines(config, due, is_late=due.latest < account.dues.billed_until)
@@ -37,7 +38,9 @@ def _base_lines(config: Config, terms: list[Term], period: Window) -> Iterator[L
     """A price is due in advance, when its term or cycle starts. An early end gives some back."""
     ends = [later.since for _, later in pairwise(terms)]
     for term, end in zip(terms, [*ends, NEVER], strict=True):
-        if not term.plan or term.trial or end < period.start or term.since >= period.end:
+        if not term.plan or term.trial or term.by_stripe:
+            continue
+        if end < period.start or term.since >= period.end:
             continue
         paid_from = max(term.since, term.charged_from)
         for at in sorted({term.since, *billing_cycle(config, term, max(term.since, period.start))}):

@@ -3,16 +3,21 @@
 from ledger.state import State
 from projections.account import Account
 from projections.config import CONFIG, Config
+from projections.stripe_worker import STRIPE_WORKER, WorkerState
 
 ANSWERS = "answers"  # Idempotency keys of requests that have no user.
 CATALOGUES = "catalogues"
 DELIVERIES = "deliveries"  # Attempts to send alerts.
+
+STRIPE_INBOX = "stripe-inbox"
 
 _SHARED: dict[str, type[State]] = {
     CONFIG: Config,
     ANSWERS: State,
     CATALOGUES: State,
     DELIVERIES: State,
+    STRIPE_INBOX: State,
+    STRIPE_WORKER: WorkerState,
 }
 
 

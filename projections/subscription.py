@@ -45,6 +45,8 @@ class Subscription(Struct, omit_defaults=True):
         """A change of cycle cuts the period before it short."""
         term = self.term_at(at) or Term(0, None, 0, "UTC")
         start, end = cycle_window(term.anchor, term.zone, at)
+        if term.by_stripe and self.terms[0].since <= at:
+            start = max(start, self.terms[0].since)
         for before, after in pairwise(self.terms):
             if (before.anchor, before.zone) != (after.anchor, after.zone):
                 if after.since <= at:

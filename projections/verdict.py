@@ -66,6 +66,8 @@ class Room:
         self.window = 0  # in the window that starts here.
         if standing.plan_id is None and cost_class == "app":
             self.closure = Closure(cost_class, "no_plan")
+        if cost_class == "app" and at >= account.stripe.closes_at:
+            self.closure = Closure(cost_class, "payment_required")
         micros = ask.estimate_micros if cost_class in METERED else 0
         needs = (0, micros or 0, ask.estimate_tokens or 0, 0, 0)
 

@@ -14,6 +14,7 @@ class Grant(Struct, omit_defaults=True, gc=False):
     remaining: Micros
     revoked: Micros = 0
     refunded: Micros = 0  # The part of `revoked` whose price was paid back.
+    by_stripe: Micros = 0  # The part of that which Stripe reported.
 
     @property
     def expires_at(self) -> Instant:
@@ -46,11 +47,17 @@ class Wallet(Struct, omit_defaults=True):
 
     def revoke(self, event: CreditRevoked) -> None:
         grant = self.grants[event.grant]
-        taken = min(event.amount_micros, grant.remaining)
+        if event.amount_micros < 0:  # A dispute was won, or a refund failed.
+            repaid = min(self.debt, -event.amount_micros)
+            self.debt -= repaid
+            taken = owed = event.amount_micros + repaid
+        else:
+            taken, owed = min(event.amount_micros, grant.remaining), event.amount_micros
+        grant.by_stripe += event.amount_micros if event.by_stripe else 0
         grant.remaining -= taken
         grant.revoked += event.amount_micros
         grant.refunded += event.amount_micros if event.refunded else 0
-        self.draw(event.amount_micros - taken, event.at, {})
+        self.draw(owed - taken, event.at, {})
         self._sort(event.at)
 
     def draw(self, micros: Micros, started_at: Instant, draws: dict[int, Micros]) -> None:

@@ -28,11 +28,15 @@ def cycle_window(
 ) -> Window:
     """Cycles of so many months, one of which starts `phase` months after the anchor."""
     first, local = to_datetime(anchor, ZoneInfo(zone)), to_datetime(at, ZoneInfo(zone))
-    cycle = (months_between(first, local) - phase) // months
+    cycle = (_months_between(first, local) - phase) // months
     return _around(at, lambda step: add_months(first, (cycle + step) * months + phase))
 
 
-def months_between(first: datetime, last: datetime) -> int:
+def months_into(anchor: Instant, zone: str, at: Instant) -> int:
+    return _months_between(to_datetime(anchor, ZoneInfo(zone)), to_datetime(at, ZoneInfo(zone)))
+
+
+def _months_between(first: datetime, last: datetime) -> int:
     return (last.year - first.year) * 12 + last.month - first.month
 
 

@@ -22,6 +22,7 @@ class Term(Value, frozen=True):
     phase: int = 0  # The months from the anchor to the start of a yearly price's year.
     trial: bool = False
     charged_from: Instant = 0  # No base price falls due before this.
+    by_stripe: bool = False  # It follows a subscription, whose invoices give its base price.
 
 
 class Subscribed(Event, frozen=True):

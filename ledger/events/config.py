@@ -19,6 +19,13 @@ class PlanDefined(Event, frozen=True):
     definition: Raw
 
 
+class PackDefined(Event, frozen=True):
+    topic = "pack.defined"
+
+    pack: str
+    definition: Raw
+
+
 class DefaultPlanSet(Event, frozen=True):
     topic = "plan.default_set"
 

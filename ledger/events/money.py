@@ -27,9 +27,10 @@ class CreditRevoked(Event, frozen=True):
     topic = "credit.revoked"
 
     grant: int  # The version that granted it.
-    amount_micros: Micros  # More than remains leaves a debt.
+    amount_micros: Micros  # More than remains leaves a debt. Below zero, it is given back.
     refunded: bool = False
     reason: str | None = None
+    by_stripe: bool = False
 
 
 class Source(Value, frozen=True):

@@ -10,7 +10,9 @@ from router.money import Micros
 from router.runs import APP_ALONE, Decision, Runtime
 
 Outcome = Literal["completed", "failed", "cancelled"]
-ClosureCode = Literal["limit_reached", "no_plan", "app_paused", "budget_reached"]
+ClosureCode = Literal[
+    "limit_reached", "no_plan", "payment_required", "app_paused", "budget_reached"
+]
 StopReason = Literal[ClosureCode, "max_cost_reached", "unpriced", "run_ended"]
 
 

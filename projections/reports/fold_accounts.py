@@ -8,6 +8,7 @@ from ledger.events.base import Recorded
 from ledger.events.config import PlanMigrated
 from ledger.events.money import CreditGranted, CreditRevoked, Line, StatementClosed
 from ledger.events.runs import RunAdmitted, UsageAmended, UsageReported
+from ledger.events.stripe import StripeInvoiceSeen
 from ledger.instants import NEVER, Instant
 from ledger.storage.base import Session
 from projections.reports.tables import ACCOUNTS, MILESTONES, OUTBOX, REVENUE
@@ -41,7 +42,7 @@ def fold_accounts(session: Session, events: Sequence[Recorded]) -> None:
                 )
                 if event.upgrade:
                     milestones.append((account, "upgraded", event.at))
-            case CreditGranted() | CreditRevoked():
+            case CreditGranted() | CreditRevoked() | StripeInvoiceSeen():
                 due[account] = (version, 0)
                 if isinstance(event, CreditGranted) and event.paid:
                     milestones.append((account, "bought", event.at))

@@ -12,6 +12,7 @@ from ledger.storage.base import Database, Session
 from projections.reports import tables
 from projections.reports.fold_accounts import fold_accounts
 from projections.reports.fold_runs import fold_runs
+from projections.reports.fold_stripe import fold_stripe
 from projections.reports.tables import ANCHOR, FOLLOWER
 
 PAGE = 2000
@@ -69,6 +70,7 @@ class Follower:
             ]
             fold_runs(session, events)
             fold_accounts(session, events)
+            fold_stripe(session, events)
             session.track(Tracking(FOLLOWER, page[-1].id))
             session.query(f"UPDATE {ANCHOR} SET hash = ?", hash_of(page[-1].state).decode())
             return page[-1].id

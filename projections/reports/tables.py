@@ -12,6 +12,8 @@ ACCOUNTS = "runtab_accounts"
 REVENUE = "runtab_revenue"
 MILESTONES = "runtab_milestones"
 OUTBOX = "runtab_outbox"
+CUSTOMERS = "runtab_customers"
+STRIPE_WORK = "runtab_stripe_work"
 ANCHOR = "runtab_anchor"
 
 SLOT = 15 * MINUTE  # Every time zone's day starts on a quarter of an hour.
@@ -80,7 +82,17 @@ def recreate(session: Session) -> None:
     dimensions = ", ".join(f"{name} {text} NOT NULL" for name in DIMENSIONS)
     measures = ", ".join(f"{name} bigint NOT NULL" for name in MEASURES)
     session.untrack(FOLLOWER)
-    for table in (RUNS, TOTALS, ACCOUNTS, REVENUE, MILESTONES, OUTBOX, ANCHOR):
+    for table in (
+        RUNS,
+        TOTALS,
+        ACCOUNTS,
+        REVENUE,
+        MILESTONES,
+        OUTBOX,
+        CUSTOMERS,
+        STRIPE_WORK,
+        ANCHOR,
+    ):
         session.query(f"DROP TABLE IF EXISTS {table}")
     run_all(
         session,
@@ -109,6 +121,10 @@ def recreate(session: Session) -> None:
             " due_at bigint, delivered integer, PRIMARY KEY (account, version))",
             f"CREATE INDEX runtab_outbox_due ON {OUTBOX} (due_at, at) WHERE due_at IS NOT NULL",
             f"CREATE INDEX runtab_outbox_by_time ON {OUTBOX} (at)",
+            f"CREATE TABLE {CUSTOMERS} (customer {text} PRIMARY KEY, account {text} UNIQUE)",
+            f"CREATE TABLE {STRIPE_WORK} (subject {text} PRIMARY KEY, asked bigint, due_at bigint,"
+            f" failures integer, error {text})",
+            f"CREATE INDEX runtab_stripe_due ON {STRIPE_WORK} (due_at) WHERE due_at IS NOT NULL",
             f"CREATE TABLE {TOTALS} (at bigint, {dimensions}, {measures},"
             f" PRIMARY KEY (at, {', '.join(DIMENSIONS)}))",
             f"CREATE TABLE {ANCHOR} (follower {text}, hash {text})",
