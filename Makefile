@@ -25,6 +25,7 @@ lint: install
 
 simulate: install
 	$(BIN)/python -m tests.simulation --steps 1000000
+	$(BIN)/python -m tests.simulation.stripe_year
 
 bench: install
 	@$(BIN)/python -m bench $(ONLY)

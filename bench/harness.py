@@ -49,9 +49,9 @@ def baseline(db):
 
 
 @contextmanager
-def runtab_server(db, *options):
+def runtab_server(db, *options, **settings):
     """With the baseline's one limit."""
-    with Server(db, *options) as server:
+    with Server(db, *options, **settings) as server:
         server.api = Client(server.url)
         server.api.plan(allowance(NO_LIMIT))
         yield server

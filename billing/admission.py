@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from billing.accounts import account_at, open_account
 from billing.idempotency import key_reused
+from billing.offers import Offers, offers_for
 from billing.payers import Payer, payer_at
 from billing.reasons import candidate_reason, closure_reason
 from billing.run_answers import RunAnswer, run_answer
@@ -17,6 +18,7 @@ from ledger.events.base import Recorded
 from ledger.events.runs import Ask, Closure, ClosureCode, Run, RunAdmitted, RunRefused
 from ledger.instants import NEVER, SECOND, Instant, rfc3339
 from ledger.transaction import Transaction
+from projections.config import config_of
 from projections.runs import RunState, run_id
 from projections.standing import Standing
 from projections.verdict import Room
@@ -37,6 +39,7 @@ class Refusal(TypedDict):
     creditsMicros: NotRequired[int]
     resetsAt: NotRequired[str]
     retryAfterSeconds: NotRequired[int]
+    offers: NotRequired[Offers]
     openClasses: NotRequired[list[CostClass]]
 
 
@@ -72,7 +75,7 @@ def start_run(
     guard = service.guards.closure(tx, ask.estimate_micros or 0)
     event = decide(payer, standing, ask, tx.now, guard)
     if isinstance(event, RunRefused):
-        refusal = _refusal(payer, standing, event, guard)
+        refusal = _refusal(tx, payer, standing, event, guard)
         refusal["runId"] = run_id(account.stream, event.run.number)
         tx.append(account, event)  # It claims nothing, so the key works after an upgrade.
         payer.follow_up(tx, standing, _deciding_closure(event.closures))
@@ -89,7 +92,7 @@ def check_run(service: Service, name: str, ask: Ask, tx: Transaction) -> CheckAn
     guard = service.guards.closure(tx, ask.estimate_micros or 0)
     event = decide(payer, standing, ask, tx.now, guard)
     if isinstance(event, RunRefused):
-        return {"allowed": False, "error": _refusal(payer, standing, event, guard)}
+        return {"allowed": False, "error": _refusal(tx, payer, standing, event, guard)}
     answer: CheckAnswer = {"allowed": True, "tier": event.run.tier}
     if runtime := event.decision[0].runtime:
         answer["runtime"] = runtime
@@ -154,7 +157,9 @@ def _deciding_closure(closures: tuple[Closure, ...]) -> Closure | None:
     return min(by_class.values(), key=lambda each: each.resets_at or NEVER, default=None)
 
 
-def _refusal(payer: Payer, standing: Standing, event: RunRefused, guard: Closure | None) -> Refusal:
+def _refusal(
+    tx: Transaction, payer: Payer, standing: Standing, event: RunRefused, guard: Closure | None
+) -> Refusal:
     account, now = payer.account, event.at
     if (closure := _deciding_closure(event.closures)) is None:
         reasons = dict.fromkeys(candidate_reason(event, each) for each in event.decision)
@@ -175,6 +180,8 @@ def _refusal(payer: Payer, standing: Standing, event: RunRefused, guard: Closure
         refusal["allowance"], refusal["meter"] = closure.allowance, closure.meter
         refusal["limit"] = closure.limit or 0
         refusal["used"], refusal["held"] = closure.used or 0, closure.held or 0
+    if config_of(tx).stripe and closure.code in ("limit_reached", "no_plan"):
+        refusal["offers"] = offers_for(config_of(tx), account, standing, closure.allowance)
     if account.wallet.grants:
         refusal["creditsMicros"] = account.wallet.balance(now)
     if closure.resets_at:

@@ -13,21 +13,17 @@ from ledger.events.money import CreditGranted, CreditRevoked, Payment
 from ledger.instants import rfc3339
 from ledger.transaction import Transaction
 from projections.account import Account
-from projections.fields import Count, Currency, Flag, Model, Text, Time
+from projections.fields import Count, Flag, Model, Text, Time
+from projections.plans import Money
 
 Amount = Annotated[Count, Field(ge=1)]
-
-
-class Paid(Model):
-    amount_micros: Amount
-    currency: Currency = "usd"
 
 
 class GrantCredit(Model):
     amount_micros: Amount
     expires_at: Time | None = None
     reason: Text | None = None
-    paid: Paid | None = None
+    paid: Money | None = None
     """What it was bought for, which counts as revenue. Left out, it is a promotion."""
 
 
@@ -91,17 +87,16 @@ def revoke_credit(
         most = grant.granted.amount_micros - grant.revoked if body.refunded else grant.remaining
         if (body.amount_micros or 0) > most:
             raise InvalidRequest(f"amountMicros: is more than the {most} that can be revoked")
-        take_back(tx, account, number, body.amount_micros or most, body.refunded, body.reason)
+        micros = body.amount_micros or most
+        take_back(tx, account, CreditRevoked(tx.now, number, micros, body.refunded, body.reason))
         return _change(tx, account, number)
 
     return once(tx, account.stream, key, revoke)
 
 
-def take_back(
-    tx: Transaction, account: Account, grant: int, micros: int, refunded: bool, reason: str | None
-) -> None:
-    if micros:
-        tx.append(account, CreditRevoked(tx.now, grant, micros, refunded, reason))
+def take_back(tx: Transaction, account: Account, event: CreditRevoked) -> None:
+    if event.amount_micros:
+        tx.append(account, event)
         payer = Payer(account, account)
         payer.follow_up(tx, payer.standing(tx, tx.now))
 

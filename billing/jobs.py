@@ -14,6 +14,7 @@ from billing.alerts import endpoint_from, send_alerts
 from billing.prices import price_unpriced
 from billing.revenue import review_accounts
 from billing.service import Service
+from billing.stripe.settings import stripe_settings
 from ledger.errors import LedgerUnavailable
 from projections.config import config_of
 
@@ -42,6 +43,11 @@ def ledger_jobs(service: Service, settings: Mapping[str, str]) -> list[Job]:
     ]
     if endpoint := endpoint_from(settings):
         jobs.append(Job(partial(send_alerts, service, endpoint), 0.5))
+    if (stripe := stripe_settings(settings)).secret_key:
+        from billing.stripe.client import Stripe
+        from billing.stripe.worker import Worker
+
+        jobs.append(Job(Worker(service, Stripe(stripe)).work, 0.5))
     return jobs
 
 

@@ -7,15 +7,17 @@ from typing import Any, Literal
 from pydantic import ValidationError, field_validator
 from typing_extensions import TypedDict
 
-from billing.plans import PutPlan, get_plan, put_plan
+from billing.plans import PutPlan, get_plan, put_pack, put_plan
 from ledger.errors import InvalidRequest
 from ledger.transaction import Transaction
 from projections.config import config_of
 from projections.fields import Model, Slug, invalid
+from projections.plans import Pack
 
 
 class PlanFile(Model):
     plans: dict[Slug, PutPlan]
+    packs: dict[Slug, Pack] = {}
 
     @field_validator("plans")
     @classmethod
@@ -57,15 +59,31 @@ def apply_plans(tx: Transaction, file: PlanFile, *, dry_run: bool) -> list[PlanC
         after = plan.model_dump()
         if plan.default is None:
             after["default"] = before["default"] if before else False
-        differences = list(_differences("", before, after)) if before else []
-        action: Any = "created" if before is None else "changed" if differences else "unchanged"
-        changes.append({"plan": name, "action": action, "differences": differences})
+        changes.append(_change(name, before, after))
     for name in sorted(stored.keys() - file.plans.keys()):
         changes.append({"plan": name, "action": "not in the file", "differences": []})
+    for name, pack in file.packs.items():
+        earlier = config_of(tx).packs.get(name)
+        changes.append(
+            _change(f"pack {name}", earlier.model_dump() if earlier else None, pack.model_dump())
+        )
     if not dry_run:
         for name, plan in file.plans.items():
             put_plan(tx, name, plan)
+        for name, pack in file.packs.items():
+            put_pack(tx, name, pack)
     return changes
+
+
+def _change(name: str, before: dict[str, Any] | None, after: dict[str, Any]) -> PlanChange:
+    if before is None:
+        return {"plan": name, "action": "created", "differences": []}
+    differences = list(_differences("", before, after))
+    return {
+        "plan": name,
+        "action": "changed" if differences else "unchanged",
+        "differences": differences,
+    }
 
 
 def _differences(field: str, before: Any, after: Any) -> Iterator[Difference]:

@@ -6,11 +6,11 @@ from msgspec import Raw
 from typing_extensions import TypedDict
 
 from ledger.errors import NotFound
-from ledger.events.config import DefaultPlanSet, PlanDefined, PlanMigrated
+from ledger.events.config import DefaultPlanSet, PackDefined, PlanDefined, PlanMigrated
 from ledger.transaction import Transaction
 from projections.config import Config, config_of
 from projections.fields import Flag
-from projections.plans import Plan
+from projections.plans import Pack, Plan
 
 
 class PutPlan(Plan):
@@ -67,3 +67,11 @@ def list_plans(tx: Transaction) -> list[PlanAnswer]:
 def no_such_plan(config: Config, plan_id: str) -> str:
     known = ", ".join(sorted(config.plans)[:20]) or "none yet"
     return f"there is no plan {plan_id!r} (plans: {known})"
+
+
+def put_pack(tx: Transaction, pack_id: str, pack: Pack) -> Pack:
+    if (config := config_of(tx)).packs.get(pack_id) != pack:
+        tx.append(
+            config, PackDefined(tx.now, pack_id, Raw(pack.model_dump_json(exclude_none=True)))
+        )
+    return pack

@@ -22,6 +22,8 @@ def amount(meter: str | None, quantity: int | None, *, unit: bool = False) -> st
 def closure_reason(closure: Closure) -> str:
     if closure.code == "no_plan":
         return "the user has no plan, and there is no default plan"
+    if closure.code == "payment_required":
+        return "the subscription is unpaid or paused"
     if closure.code == "app_paused":
         return "the operator has paused the app's compute"
     if closure.code == "budget_reached":  # Its figures are no user's business.

@@ -53,7 +53,8 @@ def _look_at(streams: list[str], tx: Transaction) -> list[_Look]:
 
 def _look(tx: Transaction, account: Account) -> _Look:
     rows = _credit_rows(account)
-    settled_at = account.subscribed_at + SETTLING_TIME
+    # Stripe waits only an hour for the overage of a renewal.
+    settled_at = 0 if account.stripe.subscription else account.subscribed_at + SETTLING_TIME
     if tx.now >= settled_at:
         close_statements(tx, account, tx.now - CLOSING_DELAY)
     period = open_period(account)

@@ -1,7 +1,6 @@
 """Starts, changes and ends an account's plan."""
 
 from typing import Literal
-from zoneinfo import ZoneInfo
 
 from msgspec.structs import replace
 
@@ -10,12 +9,12 @@ from billing.payers import Payer, payer_at
 from billing.plans import no_such_plan
 from ledger.errors import InvalidRequest
 from ledger.events.accounts import Subscribed, Term
-from ledger.instants import CLOCK_TOLERANCE, DAY, Instant, to_datetime
+from ledger.instants import CLOCK_TOLERANCE, DAY, Instant
 from ledger.transaction import Transaction
 from projections.account import Account
 from projections.config import config_of
 from projections.subscription import billing_cycle, price_version
-from projections.windows import months_between
+from projections.windows import months_into
 
 Effective = Literal["now", "periodEnd"]
 
@@ -91,28 +90,33 @@ def subscribe(
     is_upgrade = current is not None and not (
         is_same or is_cheaper or plan_id == config.default_plan
     )
-    _begin(tx, account, terms, upgrade=is_upgrade)
+    begin_terms(tx, account, terms, upgrade=is_upgrade)
 
 
 def cancel(tx: Transaction, account: Account, effective: Effective, plan_id: str | None) -> None:
     """Falls back on the default plan if that is free. With `plan_id`, only that plan is ended,
     so that an old plan's end and a new one's start may arrive in either order.
     """
-    config, subscription = config_of(tx), account.subscription
-    current = subscription.term_at(tx.now)
-    waiting, default = subscription.next_term(tx.now), config.latest(config.default_plan)
-    if current is None:
+    current, waiting = account.subscription.term_at(tx.now), account.subscription.next_term(tx.now)
+    if current is None or account.stripe.is_subscribed:
         return
     if plan_id not in (None, current.plan):
         if waiting and waiting.plan == plan_id:
-            _begin(tx, account, _carry_on(tx, account, current))
+            begin_terms(tx, account, _carry_on(tx, account, current))
         return
-    successor = default.id if default and not default.plan.is_priced else None
-    if plan_id and waiting and waiting.plan != plan_id:
-        successor = waiting.plan
     slot = _next_slot(tx, account, current, waits=effective == "periodEnd")
-    is_other = successor is not None and successor != current.plan
-    _begin(tx, account, _terms(tx, account, successor, slot) if successor and is_other else [slot])
+    if plan_id and waiting and waiting.plan not in (None, plan_id):
+        begin_terms(tx, account, _terms(tx, account, waiting.plan or "", slot))
+    else:
+        fallback = fallback_term(tx, slot)
+        begin_terms(tx, account, [slot if fallback.plan == current.plan else fallback])
+
+
+def fallback_term(tx: Transaction, slot: Term) -> Term:
+    config = config_of(tx)
+    if (default := config.latest(config.default_plan)) and not default.plan.is_priced:
+        return replace(slot, plan=default.id, version=default.version)
+    return slot
 
 
 def _next_slot(tx: Transaction, account: Account, current: Term, *, waits: bool) -> Term:
@@ -155,11 +159,15 @@ def _phase(tx: Transaction, account: Account, slot: Term) -> int:
     plan = before and before.plan and config_of(tx).plan_version(before.plan, before.version).plan
     if before and plan and plan.months > 1 and before.anchor == slot.anchor:
         return before.phase
-    zone, period = ZoneInfo(slot.zone), billing_cycle(config_of(tx), slot, slot.since)
-    return months_between(to_datetime(slot.anchor, zone), to_datetime(period.start, zone)) % 12
+    return (
+        months_into(slot.anchor, slot.zone, billing_cycle(config_of(tx), slot, slot.since).start)
+        % 12
+    )
 
 
-def _begin(tx: Transaction, account: Account, terms: list[Term], *, upgrade: bool = False) -> None:
+def begin_terms(
+    tx: Transaction, account: Account, terms: list[Term], *, upgrade: bool = False
+) -> None:
     if terms and account.subscription.terms[-len(terms) :] != terms:
         for term in terms:
             tx.append(account, Subscribed(tx.now, term, upgrade and term is terms[0]))

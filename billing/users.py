@@ -1,5 +1,6 @@
 """Puts users and teams on plans, moves users between teams, and forgets them."""
 
+from itertools import count
 from typing import Annotated, NotRequired, Self, cast
 
 from msgspec import Raw
@@ -9,6 +10,7 @@ from typing_extensions import TypedDict
 from billing.accounts import (
     TEAM,
     USER,
+    account_at,
     find_account,
     known_account,
     named,
@@ -88,6 +90,8 @@ class AccountAnswer(TypedDict):
     nextChange: NotRequired[Change]
     timeZone: str
     stripeCustomer: NotRequired[str]
+    stripeStatus: NotRequired[str]
+    paymentDueAt: NotRequired[str]
     overrides: NotRequired[dict[str, int]]
     allowances: NotRequired[Caps]
 
@@ -107,14 +111,43 @@ def put_account(tx: Transaction, name: str, body: PutTeam) -> AccountAnswer:
             raise InvalidRequest(f"overrides.{allowance}: is not an allowance of {body.plan}")
 
     account = open_account(tx, name)
+    term = account.subscription.term_at(tx.now)
+    if term and term.plan != body.plan:
+        _refuse_if_subscribed(account)
     has_moved = _join(tx, account, None)
-    details = (body.time_zone or account.time_zone, body.stripe_customer or account.stripe_customer)
-    if details != (account.time_zone, account.stripe_customer):
-        tx.append(account, DetailsSet(tx.now, *details))
-    subscribe(tx, account, body.plan, body.started_at, body.effective, migrate=body.migrate)
+    if body.time_zone and body.time_zone != account.time_zone:
+        tx.append(account, DetailsSet(tx.now, body.time_zone, account.stripe_customer))
+    if body.stripe_customer:
+        link_customer(tx, name, body.stripe_customer)
+    if not account.stripe.is_subscribed:
+        subscribe(tx, account, body.plan, body.started_at, body.effective, migrate=body.migrate)
     overrides = {} if body.overrides is None else {body.plan: body.overrides}
     _set_limits(tx, account, caps or ("[]" if has_moved else None), overrides)
     return get_account(tx, name)
+
+
+def link_customer(tx: Transaction, name: str, customer: str, *, unless_linked: bool = False) -> str:
+    """A customer is one account's at a time, or one subscription would pay for two."""
+    account = open_account(tx, name)
+    if account.stripe_customer == customer or (unless_linked and account.stripe_customer):
+        return account.stripe_customer or customer
+    _refuse_if_subscribed(account)
+    for turn in count():
+        tx.load_claims([claim := f"stripe:{customer}/{turn}"])
+        if (earlier := tx.claimed(claim)) is None:
+            break
+        other = account_at(tx, earlier.stream)
+        if other.stripe_customer == customer and not other.forgotten:
+            raise InvalidRequest("stripeCustomer: belongs to another user or team")
+    tx.append(account, DetailsSet(tx.now, account.time_zone, customer), claim)
+    return customer
+
+
+def _refuse_if_subscribed(account: Account) -> None:
+    if account.stripe.is_subscribed:
+        raise InvalidRequest(
+            "plan: follows a Stripe subscription; change or cancel that, by checkout or the portal"
+        )
 
 
 def _put_member(tx: Transaction, name: str, team_id: str, caps: str | None) -> AccountAnswer:
@@ -149,6 +182,7 @@ def _set_limits(
 
 def cancel_plan(tx: Transaction, name: str, body: Cancel) -> None:
     account = known_account(tx, name)
+    _refuse_if_subscribed(account)
     if account.team_at(tx.now) and not account.subscription.owes_from(tx.now):
         raise InvalidRequest("user: is on their team's plan; cancel that, or put them on a plan")
     cancel(tx, account, body.effective, body.plan)
@@ -174,6 +208,10 @@ def get_account(tx: Transaction, name: str) -> AccountAnswer:
             answer["overrides"] = overrides
     if account.stripe_customer:
         answer["stripeCustomer"] = account.stripe_customer
+    if seen := account.stripe.subscription:
+        answer["stripeStatus"] = seen.status
+        if seen.closes_at:
+            answer["paymentDueAt"] = rfc3339(seen.closes_at)
     if caps := caps_from(own.caps):
         answer["allowances"] = caps
     return answer

@@ -26,6 +26,7 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
 
     RUNTAB_API_KEY is an admin key. Without it, the first start makes one and prints it once.
     RUNTAB_WEBHOOK_URL and RUNTAB_WEBHOOK_SECRET send alerts.
+    RUNTAB_STRIPE_SECRET_KEY and RUNTAB_STRIPE_WEBHOOK_SECRET bill through Stripe.
     """
     from tempfile import TemporaryDirectory
 
@@ -114,8 +115,10 @@ def _prepare(db: str, listener: socket.socket) -> str:
     from billing.alerts import endpoint_from
     from billing.keys import create_first_key, new_secret
     from billing.service import open_service
+    from billing.stripe.settings import hold_mode, stripe_settings
 
     endpoint_from(os.environ)
+    stripe = stripe_settings(os.environ)
     key = os.environ.get("RUNTAB_API_KEY")
     is_local = ip_address(listener.getsockname()[0]).is_loopback
     if key and len(key) < _SAFE_KEY_LENGTH and not is_local:
@@ -123,6 +126,8 @@ def _prepare(db: str, listener: socket.socket) -> str:
             f"RUNTAB_API_KEY needs at least {_SAFE_KEY_LENGTH} characters to serve beyond loopback"
         )
     with open_service(db) as service:
+        if stripe.secret_key:
+            service.run(lambda tx: hold_mode(tx, stripe.livemode))
         secret = new_secret()
         if not key and service.run(lambda tx: create_first_key(tx, secret)):
             click.echo(f"Your admin key, shown only this once:\n\n    {secret}\n")

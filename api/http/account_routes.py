@@ -184,5 +184,6 @@ def _add_shared_routes(routes: APIRouter, kind: str, name_in_path: Any) -> None:
         return statements.line_runs(service, name, query)
 
 
-_add_shared_routes(router, "user", _user)
-_add_shared_routes(router, "team", _team)
+NAMES_IN_PATH = {"user": _user, "team": _team}
+for _kind, _in_path in NAMES_IN_PATH.items():
+    _add_shared_routes(router, _kind, _in_path)

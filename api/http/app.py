@@ -3,6 +3,7 @@
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
+from functools import cache, partial
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -10,7 +11,14 @@ from fastapi.exceptions import RequestValidationError
 from msgspec.json import encode
 from starlette.exceptions import HTTPException
 
-from api.http import account_routes, operation_routes, plan_routes, report_routes, run_routes
+from api.http import (
+    account_routes,
+    operation_routes,
+    plan_routes,
+    report_routes,
+    run_routes,
+    stripe_routes,
+)
 from api.http.access import Access
 from api.http.errors import error_answer
 from api.http.gate import Gate
@@ -18,6 +26,8 @@ from api.http.metrics import Metrics
 from api.logs import log_as_json
 from billing.jobs import Job, running
 from billing.service import Service, open_service, tune_interpreter
+from billing.stripe.client import Stripe
+from billing.stripe.settings import stripe_settings
 from ledger.committer import Committer
 from ledger.errors import NotFound, RuntabError
 from projections.fields import invalid
@@ -58,8 +68,16 @@ def describe_api() -> FastAPI:
         redirect_slashes=False,
         generate_unique_id_function=lambda route: route.name,
     )
-    for module in (run_routes, account_routes, plan_routes, report_routes, operation_routes):
+    for module in (
+        run_routes,
+        account_routes,
+        plan_routes,
+        report_routes,
+        stripe_routes,
+        operation_routes,
+    ):
         api.include_router(module.router)
+    api.include_router(stripe_routes.open_router)
     api.include_router(operation_routes.open_router)
     for kind in (RuntabError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _on_error)
@@ -73,12 +91,16 @@ def create_app(
     api = describe_api()
     gate = Gate(api, run_routes.LEAN_ROUTES)
 
+    api.state.stripe_settings = stripe_settings(settings)
+    api.state.stripe = cache(partial(Stripe, api.state.stripe_settings))
+
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         with opened() as service:
             service.run(service.pricer.catalogue)  # Loaded now, so that no request waits for it.
             api.state.metrics = gate.metrics = metrics = Metrics(service)
             service.runner = committer = Committer(service.writer, metrics.on_commit)
+            api.state.committer = committer
             api.state.service = gate.service = service
             gate.access = Access(committer, settings.get("RUNTAB_API_KEY"))
             with running([Job(service.guards.refresh, 0.5), Job(metrics.flush, 1)]):

@@ -10,6 +10,7 @@ from api.logs import logger
 from ledger.errors import LedgerUnavailable, RuntabError
 
 STATUS_OF = {
+    "bad_webhook": 400,
     "unauthorized": 401,
     "limit_reached": 402,
     "no_plan": 402,
@@ -23,9 +24,11 @@ STATUS_OF = {
     "no_route": 409,
     "run_ended": 409,
     "serve_in_app": 409,
+    "stripe_not_set_up": 409,
     "too_large": 413,
     "invalid_request": 422,
     "internal_error": 500,
+    "stripe_failed": 502,
     "ledger_unavailable": 503,
     "unusable_ledger": 503,
 }

@@ -25,7 +25,7 @@ from projections.fields import invalid
 
 MAX_BODY_BYTES = 1 << 20
 LARGER_BODIES = {"/v1/usage": 32 << 20}
-OPEN_PATHS = {"/healthz", "/readyz"}
+OPEN_PATHS = {"/healthz", "/readyz", "/v1/stripe/webhook"}
 
 # FastAPI's routes share 40 threads, and its own queue for them has no bound.
 MAX_IN_ROUTES = 40

@@ -11,7 +11,9 @@ from billing.guards import GuardsAnswer, PutGuards
 from billing.margin import PutRate, RateAnswer
 from billing.plans import Migration, PlanAnswer, PutPlan
 from billing.prices import PriceAnswer, PriceChange, PutPrice
+from projections.config import config_of
 from projections.fields import Currency, Text
+from projections.plans import Pack
 
 router = new_router("Plans and prices")
 
@@ -61,6 +63,31 @@ def list_plans(service: Ledger) -> PlanList:
 def migrate_plan(service: Ledger, plan: SlugInPath) -> Migration:
     """Moves every subscriber to the plan's latest price, each at their next renewal."""
     return service.run(lambda tx: plans.migrate_plan(tx, plan))
+
+
+_PACK = {"creditMicros": 25000000, "price": {"amountMicros": 25000000, "currency": "usd"}}
+
+
+class PackList(TypedDict):
+    packs: dict[str, Pack]
+
+
+@router.put("/v1/packs/{pack}", response_model_exclude_none=True, **documented(_PACK))
+def put_pack(
+    service: Ledger, pack: SlugInPath, body: Annotated[Pack, Body(examples=[_PACK])]
+) -> Pack:
+    """Defines a pack of credit that users can buy through Stripe."""
+    return service.run(lambda tx: plans.put_pack(tx, pack, body))
+
+
+@router.get(
+    "/v1/packs",
+    response_model_exclude_none=True,
+    **documented({"packs": {"small": _PACK}}, "runs", "read"),
+)
+def list_packs(service: Ledger) -> PackList:
+    """Every pack of credit, by id."""
+    return {"packs": service.run(lambda tx: dict(config_of(tx).packs))}
 
 
 _GUARDS = {"paused": False, "dailyBudgetMicros": 200000000, "monthlyBudgetMicros": None}

@@ -105,6 +105,11 @@ class Client(httpx.Client):
         lines = self.statement(user, **query)["lines"]
         return [(line["type"], line["quantity"], line["amountMicros"]) for line in lines]
 
+    def checkout(self, user="u", kind="users", **body):
+        return self.post(
+            f"/v1/{kind}/{user}/checkout", json={"successUrl": "https://a.test", **body}
+        )
+
     def correct(self, run=None, **body):
         return self.post("/v1/corrections", json={"run": run and run["id"], "reason": "r", **body})
 

@@ -33,7 +33,7 @@ class Clock:
 
 
 @contextmanager
-def node(location, clock, settings=None, **writer_options):
+def node(location, clock, settings=None, *, with_jobs=True, **writer_options):
     settings = {"RUNTAB_API_KEY": ADMIN_KEY, **(settings or {})}
     gate = create_app(lambda: open_service(location, clock=clock, **writer_options), settings)
     server = uvicorn.Server(uvicorn.Config(gate, log_config=None, ws="none", lifespan="on"))
@@ -43,7 +43,7 @@ def node(location, clock, settings=None, **writer_options):
     wait_for(lambda: server.started or not thread.is_alive())
     try:
         # The server's own jobs have a process to themselves, which this clock would not reach.
-        jobs = ledger_jobs(gate.service, settings)
+        jobs = ledger_jobs(gate.service, settings) if with_jobs else []
         with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client, running(jobs):
             client.service = gate.service
             yield client

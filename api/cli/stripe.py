@@ -1,0 +1,110 @@
+"""Commands on the operator's Stripe account."""
+
+from __future__ import annotations
+
+import os
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from api.cli.support import FINDING, on_ledger
+
+if TYPE_CHECKING:
+    from billing.service import Service
+    from billing.stripe.client import Stripe
+
+_DRY_RUN = click.option(
+    "--dry-run", is_flag=True, help="Show what would change, and change nothing."
+)
+
+
+@click.group()
+def stripe() -> None:
+    """Sell plans through Stripe. Needs RUNTAB_STRIPE_SECRET_KEY."""
+
+
+def _connect(service: Service, *, dry_run: bool = False) -> Stripe:
+    from functools import partial
+
+    from billing.stripe.client import Stripe
+    from billing.stripe.settings import hold_mode, stripe_settings
+
+    client = Stripe(stripe_settings(os.environ))
+    (service.read if dry_run else service.run)(
+        partial(hold_mode, livemode=client.settings.livemode)
+    )
+    return client
+
+
+@stripe.command()
+@_DRY_RUN
+@on_ledger()
+def sync(service: Service, dry_run: bool) -> None:
+    """Make a product and a price for each priced plan and credit pack."""
+    from api.cli.output import show, table
+    from billing.stripe.catalogue import offers, sync_offers
+    from projections.config import config_of
+
+    wanted = service.run(lambda tx: offers(config_of(tx)))
+    changes = sync_offers(_connect(service, dry_run=dry_run), wanted, dry_run=dry_run)
+    changed = sum(change["action"] != "unchanged" for change in changes)
+    show(
+        {"changed": changed, "offers": changes},
+        table(changes, "No plan has a price, and there are no credit packs."),
+        "Dry run: nothing was changed." if dry_run else "",
+    )
+
+
+@stripe.command()
+@click.argument("metadata_key")
+@click.option("--teams", is_flag=True, help="The ids are those of teams.")
+@_DRY_RUN
+@on_ledger()
+def adopt(service: Service, metadata_key: str, teams: bool, dry_run: bool) -> None:
+    """Take over subscriptions that existed before runtab.
+
+    List their prices in a plan's stripePrices first. METADATA_KEY is where a subscription or its
+    customer holds your own id of the user. A running server then follows each one.
+    """
+    from api.cli.output import show, table
+    from billing.accounts import TEAM, USER
+    from billing.stripe import adoption
+
+    client = _connect(service, dry_run=dry_run)
+    found = adoption.adopt(service, client, metadata_key, TEAM if teams else USER, dry_run=dry_run)
+    show({"subscriptions": found}, table(found, "No subscription has a price in stripePrices."))
+
+
+@stripe.command()
+@on_ledger()
+def check(service: Service) -> None:
+    """Compare the ledger with Stripe. Exits 1 if they differ."""
+    from api.cli.output import count, show, table
+    from billing.stripe.audit import audit
+
+    answer = audit(service, _connect(service, dry_run=True))
+    agreed = f"The ledger and Stripe agree on {count(answer['customers'], 'customer')}."
+    show(answer, table(answer["differences"], agreed))
+    if not answer["ok"]:
+        sys.exit(FINDING)
+
+
+@stripe.command()
+@on_ledger()
+def status(service: Service) -> None:
+    """Show what is waiting for Stripe, and what has failed."""
+    from api.cli.output import show, table
+    from billing.stripe.status import stripe_status
+
+    answer = stripe_status(service)
+    summary = {name: value for name, value in answer.items() if name != "failures"}
+    failures = table(answer["failures"])
+    show(
+        answer,
+        table([summary]) if answer["mode"] else "Stripe is not set up.",
+        failures and f"\n{failures}",
+    )
+
+
+COMMANDS = (stripe,)

@@ -1,0 +1,1 @@
+"""Sells plans through the operator's own Stripe account. No check before a run waits on it."""

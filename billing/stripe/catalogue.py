@@ -1,0 +1,124 @@
+"""Plans and credit packs as Stripe's products and prices."""
+
+from fractions import Fraction
+from itertools import islice
+from typing import Literal, NamedTuple
+
+from typing_extensions import TypedDict
+
+from billing.stripe.client import Object, Stripe, StripeFailed, stripe_unit
+from projections.config import Config
+from projections.plans import Pack, Plan
+from router.money import round_to_minor_unit
+
+_KEYS_PER_LOOKUP = 10
+
+
+class Offer(NamedTuple):
+    kind: Literal["plan", "pack"]
+    id: str
+    name: str
+    amount: int  # In Stripe's units.
+    currency: str
+    interval: str | None
+
+    @property
+    def key(self) -> str:
+        """The lookup key of its present price, and the id of its product."""
+        return f"runtab_{self.kind}_{self.id}".replace(".", "_d_").replace(":", "_c_")
+
+    def is_at(self, price: Object) -> bool:
+        interval = (price.get("recurring") or {}).get("interval")
+        return (price["unit_amount"], price["currency"], interval) == self[3:]
+
+
+class OfferChange(TypedDict):
+    kind: str
+    id: str
+    action: Literal["created", "repriced", "renamed", "unchanged"]
+    price: str | None
+
+
+def plan_offer(plan_id: str, plan: Plan) -> Offer:
+    """A plan with only overage is a subscription at 0, which is what collects the card."""
+    amount = _amount(plan.price.amount_micros if plan.price else 0, plan.currency)
+    interval = plan.price.interval if plan.price else "month"
+    return Offer("plan", plan_id, plan.name or plan_id, amount, plan.currency, interval)
+
+
+def pack_offer(pack_id: str, pack: Pack) -> Offer:
+    amount = _amount(pack.price.amount_micros, pack.price.currency)
+    return Offer("pack", pack_id, pack.name or pack_id, amount, pack.price.currency, None)
+
+
+def _amount(micros: int, currency: str) -> int:
+    return round_to_minor_unit(Fraction(micros), currency) // stripe_unit(currency)
+
+
+def offers(config: Config) -> list[Offer]:
+    latest = (versions[-1] for versions in config.plans.values())
+    plans = [plan_offer(each.id, each.plan) for each in latest if each.plan.is_priced]
+    return plans + [pack_offer(*each) for each in config.packs.items()]
+
+
+def plan_of(config: Config, price: Object) -> str | None:
+    """None for the operator's other products."""
+    if (named := (price.get("metadata") or {}).get("runtab_plan")) in config.plans:
+        return str(named)
+    adopted = (
+        v[-1] for v in config.plans.values() if price["id"] in (v[-1].plan.stripe_prices or ())
+    )
+    return next((each.id for each in adopted), None)
+
+
+def sync_offers(stripe: Stripe, wanted: list[Offer], *, dry_run: bool = False) -> list[OfferChange]:
+    prices: dict[str, Object] = {}
+    keys = iter([offer.key for offer in wanted])
+    while some := list(islice(keys, _KEYS_PER_LOOKUP)):
+        prices |= {p["lookup_key"]: p for p in stripe.each(stripe.v1.prices.list, lookup_keys=some)}
+    return [_sync(stripe, offer, prices.get(offer.key), dry_run) for offer in wanted]
+
+
+def _sync(stripe: Stripe, offer: Offer, price: Object | None, dry_run: bool) -> OfferChange:
+    v1, metadata = stripe.v1, {f"runtab_{offer.kind}": offer.id}
+    change: OfferChange = {"kind": offer.kind, "id": offer.id, "action": "unchanged", "price": None}
+    product = _product(stripe, offer)
+    if product is None and not dry_run:
+        stripe.call(v1.products.create, id=offer.key, name=offer.name, metadata=metadata)
+    elif product and product["name"] != offer.name:
+        change["action"] = "renamed"
+        if not dry_run:
+            stripe.call(v1.products.update, offer.key, name=offer.name)
+    if price and price["active"] and offer.is_at(price):
+        change["price"] = price["id"]
+        return change
+
+    change["action"] = "repriced" if price else "created"
+    if not dry_run:
+        # First, so that a crash in between leaves no old price on sale.
+        if price and price["active"]:
+            stripe.call(v1.prices.update, price["id"], active=False)
+        change["price"] = stripe.call(
+            v1.prices.create,
+            product=offer.key,
+            unit_amount=offer.amount,
+            currency=offer.currency,
+            recurring=offer.interval and {"interval": offer.interval},
+            lookup_key=offer.key,
+            transfer_lookup_key=True,
+            metadata=metadata,
+        )["id"]
+    return change
+
+
+def _product(stripe: Stripe, offer: Offer) -> Object | None:
+    try:
+        return stripe.call(stripe.v1.products.retrieve, offer.key)
+    except StripeFailed as failure:
+        if failure.status != 404:
+            raise
+        return None
+
+
+def price_for(stripe: Stripe, offer: Offer) -> str:
+    return str(sync_offers(stripe, [offer])[0]["price"])

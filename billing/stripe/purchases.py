@@ -1,0 +1,67 @@
+"""Credit that was bought: granted once when it is paid for, and taken back with the money."""
+
+from billing.accounts import account_at
+from billing.credits import take_back
+from billing.stripe.client import Object, Stripe, stripe_unit
+from ledger.events.money import CreditGranted, CreditRevoked, Payment
+from ledger.instants import DAY
+from ledger.transaction import Transaction
+from router.money import divide_half_up
+
+_MONEY_KEPT = (
+    "won",
+    "prevented",
+    "warning_closed",
+    "warning_needs_response",
+    "warning_under_review",
+)
+
+
+def is_paid_pack(session: Object) -> bool:
+    return (
+        "runtab_credit" in (session.get("metadata") or {})
+        and session["status"] == "complete"
+        and session["payment_status"] in ("paid", "no_payment_required")
+    )
+
+
+def money_returned(stripe: Stripe, session: Object) -> int:
+    """Refunded, or withdrawn by a dispute that has not been won."""
+    if not (payment := session.get("payment_intent")):
+        return 0
+    returned = 0
+    for charge in stripe.each(stripe.v1.charges.list, payment_intent=payment):
+        returned += charge["amount_refunded"]
+        if charge.get("disputed"):
+            disputes = stripe.each(stripe.v1.disputes.list, charge=charge["id"])
+            returned += sum(
+                each["amount"] for each in disputes if each["status"] not in _MONEY_KEPT
+            )
+    return returned
+
+
+def settle_purchase(session: Object, returned: int, tx: Transaction) -> None:
+    terms, total = session["metadata"], session["amount_total"]
+    account = account_at(tx, terms["runtab_account"])
+    if not account.version:
+        return  # Another ledger sold it.
+    claim = f"stripe:{session['id']}"
+    tx.load_claims([claim])
+    if earlier := tx.claimed(claim):
+        number = earlier.version
+    else:
+        tax = (session.get("total_details") or {}).get("amount_tax", 0)
+        paid = Payment((total - tax) * stripe_unit(session["currency"]), session["currency"])
+        days = int(terms.get("runtab_days", 0))
+        expires_at = tx.now + days * DAY if days else None
+        credit = int(terms["runtab_credit"])
+        tx.append(
+            account, CreditGranted(tx.now, credit, expires_at, terms["runtab_pack"], paid), claim
+        )
+        number = account.version
+
+    grant = account.wallet.grants[number]
+    credit = grant.granted.amount_micros
+    due = divide_half_up(credit * min(returned, total), total) if total else 0
+    change = min(due - grant.by_stripe, credit - grant.revoked)
+    take_back(tx, account, CreditRevoked(tx.now, number, change, True, by_stripe=True))

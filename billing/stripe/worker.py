@@ -1,0 +1,214 @@
+"""Works through the queue: reads each subject from Stripe as it is now, and makes the two agree."""
+
+import logging
+import secrets
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
+from itertools import islice
+from typing import TypeVar
+
+from billing.accounts import account_at
+from billing.service import Service
+from billing.stripe import invoices, overage, purchases, subscriptions
+from billing.stripe.catalogue import plan_of, price_for
+from billing.stripe.client import Object, Stripe, StripeFailed, seconds
+from billing.stripe.settings import hold_mode
+from billing.stripe.webhook import SUBJECTS, store_events
+from ledger.errors import LedgerUnavailable
+from ledger.events.accounts import DetailsSet
+from ledger.events.base import Event
+from ledger.events.stripe import StripeLeaseTaken, StripeSwept, StripeWorkDone
+from ledger.instants import DAY, HOUR, MINUTE, SECOND
+from ledger.transaction import Transaction
+from projections.account import Account
+from projections.config import config_of
+from projections.reports.tables import CUSTOMERS, STRIPE_WORK
+from projections.stripe_worker import worker_state
+
+Answer = TypeVar("Answer")
+
+LEASE = 2 * MINUTE
+SWEEP_EVERY = 15 * MINUTE  # Stripe rations reads by the month.
+EVENTS_KEPT = 29 * DAY
+
+_FIRST_RETRY, _LAST_RETRY = 5 * SECOND, HOUR
+_BATCH = 64
+
+logger = logging.getLogger("runtab")
+
+
+class _LeaseLost(Exception):
+    pass
+
+
+class Worker:
+    def __init__(self, service: Service, stripe: Stripe, at_once: int = 8) -> None:
+        self._at_once = at_once
+        self._service, self._stripe = service, stripe
+        self._name = secrets.token_hex(8)
+        self._price = lru_cache(1024)(partial(stripe.call, stripe.v1.prices.retrieve))
+        self._next_sweep = 0
+        service.run(partial(hold_mode, livemode=stripe.settings.livemode))
+
+    def work(self) -> None:
+        """Does all that is due, unless another process is doing so."""
+        if self._service.now() >= self._next_sweep:
+            self._sweep()
+        with ThreadPoolExecutor(self._at_once) as pool:
+            while due := self._due():
+                if not self._service.run(self._take_lease):
+                    return
+                # A session can lead to a customer, who must not be worked on twice at once.
+                customers = [row for row in due if row[0].startswith("customer:")]
+                list(pool.map(self._try, customers))
+                for row in due:
+                    if row not in customers:
+                        self._try(row)
+
+    def _due(self) -> list[tuple[str, int, int]]:
+        with self._service.reports.current() as session:
+            return session.query(
+                f"SELECT subject, asked, failures FROM {STRIPE_WORK} "
+                "WHERE due_at IS NOT NULL AND due_at <= ? ORDER BY due_at LIMIT ?",
+                self._service.now(),
+                _BATCH,
+            )
+
+    def _take_lease(self, tx: Transaction) -> bool:
+        state = worker_state(tx)
+        if state.holder != self._name and state.held_until > tx.now:
+            return False
+        if state.holder != self._name or state.held_until < tx.now + LEASE // 2:
+            tx.append(state, StripeLeaseTaken(tx.now, self._name, tx.now + LEASE))
+        return True
+
+    def _run(self, decide: Callable[[Transaction], Answer]) -> Answer:
+        """What was read from Stripe is written only if nobody else may have read it since."""
+
+        def fenced(tx: Transaction) -> Answer:
+            if worker_state(tx).holder != self._name:
+                raise _LeaseLost
+            self._take_lease(tx)
+            return decide(tx)
+
+        return self._service.run(fenced)
+
+    def _record(self, event: Callable[[int], Event]) -> None:
+        self._run(lambda tx: tx.append(worker_state(tx), event(tx.now)))
+
+    def _try(self, row: tuple[str, int, int]) -> None:
+        """A failure is kept to its own subject, and tried again later and later."""
+        subject, asked, failures = row
+        kind, _, name = subject.partition(":")
+        actions = {
+            "customer": self._sync_customer,
+            "session": self._sync_session,
+            "charge": self._sync_charge,
+            "deleted": self._unlink,
+        }
+        try:
+            try:
+                actions[kind](name)
+            except (_LeaseLost, LedgerUnavailable):
+                raise
+            except Exception as error:
+                is_stripes = isinstance(error, StripeFailed)
+                logger.warning("Work on %s failed: %s", subject, error, exc_info=not is_stripes)
+                why = error.summary if isinstance(error, StripeFailed) else type(error).__name__
+                wait = min(_FIRST_RETRY << min(failures, 20), _LAST_RETRY)
+                self._record(lambda now: StripeWorkDone(now, subject, asked, why, now + wait))
+            else:
+                self._record(lambda now: StripeWorkDone(now, subject, asked))
+        except _LeaseLost:
+            return
+
+    def _on_account(self, customer: str) -> overage.OnAccount | None:
+        """None for a customer of the operator's other products."""
+        with self._service.reports.current() as session:
+            linked = session.query(f"SELECT account FROM {CUSTOMERS} WHERE customer = ?", customer)
+        if not linked:
+            return None
+        [(stream,)] = linked
+        return lambda decide: self._run(lambda tx: decide(tx, account_at(tx, stream)))
+
+    def _sync_customer(self, customer: str) -> None:
+        if (on_account := self._on_account(customer)) is None:
+            return
+        stripe = self._stripe
+        listed = list(stripe.each(stripe.v1.subscriptions.list, customer=customer, status="all"))
+
+        def follow(tx: Transaction, account: Account) -> tuple:  # type: ignore[type-arg]
+            found = subscriptions.ours(config_of(tx), listed)
+            subscriptions.follow(tx, account, found, stripe.settings.grace)
+            best = found[0] if found else None
+            migration = best and subscriptions.migration_due(tx, account, best)
+            return best, migration, invoices.read_from(account), dict(account.stripe.invoices)
+
+        best, migration, since, known = on_account(follow)
+        overage.bill_overage(stripe, on_account, customer, best, self._service.now())
+        if since is None:
+            listed = list(stripe.each(stripe.v1.invoices.list, customer=customer, status="draft"))
+        else:
+            listed = invoices.list_invoices(stripe, customer, since)
+        overage.finalize_own_drafts(stripe, listed)
+        for each in listed:
+            if each["status"] not in ("draft", known.get(each["id"])):
+                self._record_invoice(on_account, each)
+        if migration:
+            items = [{"id": best.item["id"], "price": price_for(stripe, migration)}]
+            update = stripe.v1.subscriptions.update
+            stripe.call(update, best.data["id"], items=items, proration_behavior="none")
+
+    def _record_invoice(self, on_account: overage.OnAccount, listed: Object) -> None:
+        invoice = invoices.read_invoice(self._stripe, listed)
+        prices = {price: self._price(price) for price, _ in invoice.lines}
+
+        def record(tx: Transaction, account: Account) -> None:
+            plans = {name: plan_of(config_of(tx), price) for name, price in prices.items()}
+            invoices.record_invoice(tx, account, invoice, plans)
+
+        on_account(record)
+
+    def _sync_session(self, name: str) -> None:
+        self._settle(self._stripe.call(self._stripe.v1.checkout.sessions.retrieve, name))
+
+    def _sync_charge(self, name: str) -> None:
+        stripe = self._stripe
+        if payment := stripe.call(stripe.v1.charges.retrieve, name).get("payment_intent"):
+            for session in stripe.each(stripe.v1.checkout.sessions.list, payment_intent=payment):
+                self._settle(session)
+
+    def _settle(self, session: Object) -> None:
+        if purchases.is_paid_pack(session):
+            returned = purchases.money_returned(self._stripe, session)
+            self._run(partial(purchases.settle_purchase, session, returned))
+        elif session.get("subscription") and session.get("customer"):
+            self._sync_customer(session["customer"])
+
+    def _unlink(self, customer: str) -> None:
+        def unlink(tx: Transaction, account: Account) -> None:
+            subscriptions.follow(tx, account, [], 0)
+            tx.append(account, DetailsSet(tx.now, account.time_zone))
+
+        if on_account := self._on_account(customer):
+            on_account(unlink)
+
+    def _sweep(self) -> None:
+        """Takes in the events that were never delivered."""
+        service, stripe, now = self._service, self._stripe, self._service.now()
+        swept = service.run(lambda tx: worker_state(tx).swept_until)
+        self._next_sweep = max(swept + SWEEP_EVERY, now + MINUTE)
+        if now < swept + SWEEP_EVERY or not service.run(self._take_lease):
+            return
+        connected = service.run(lambda tx: config_of(tx).stripe)
+        since = (swept or (connected.at if connected else now)) - HOUR  # Events can be listed late.
+        listed = stripe.each(
+            stripe.v1.events.list, types=[*SUBJECTS], created={"gte": seconds(since)}
+        )
+        try:
+            while page := list(islice(listed, 100)):
+                self._run(partial(store_events, page))
+            self._record(lambda at: StripeSwept(at, now, now - since > EVENTS_KEPT))
+        except (StripeFailed, _LeaseLost) as error:
+            logger.warning("The sweep of Stripe's events failed: %s", error)
