@@ -7,6 +7,7 @@ from ledger.events.accounts import AccountOpened
 from ledger.instants import CLOCK_TOLERANCE, Instant
 from ledger.transaction import Transaction
 from projections.account import Account
+from projections.config import config_of
 
 USER = "user:"  # These start the names in the directory.
 TEAM = "team:"
@@ -20,6 +21,7 @@ def not_in_future(instant: Instant, now: Instant, field: str) -> Instant:
 
 
 def account_at(tx: Transaction, stream: str) -> Account:
+    config_of(tx)  # Reading a stream can move `tx.now`, which must not happen in mid-decision.
     return cast(Account, tx.state(stream))
 
 

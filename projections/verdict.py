@@ -78,7 +78,7 @@ class Room:
             left = included_left(account, rule, used) if rule.is_billed else limit - used
             if rule.takes_credit:
                 self._find_credit(account, standing, at, rule, released)
-                self.included = left - held
+                self.included = left - held - sum(map(tally.measure, pending))
                 left, limit = left + self.credit, limit + self.credit
             if rule.overage_units is not None:
                 left += overage_left(account, rule)
