@@ -144,6 +144,7 @@ def test_void_returns_credit_to_the_grant_that_paid(api, clock):
 
 def test_hold_renewed_by_a_turn_keeps_its_credit_across_a_renewal(api, clock):
     api.plan(allowance(50))
+    api.user()
     api.grant(100)
     clock.set("2026-04-10T11:59:59Z")
     ok(api.turn(api.admit(estimateMicros=50), 1, usage(50)))
