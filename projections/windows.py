@@ -3,6 +3,7 @@
 from calendar import monthrange
 from collections.abc import Callable
 from datetime import datetime, timedelta
+from functools import lru_cache
 from typing import NamedTuple
 from zoneinfo import ZoneInfo
 
@@ -23,6 +24,7 @@ def add_months(moment: datetime, months: int) -> datetime:
     return moment.replace(year, month + 1, min(moment.day, monthrange(year, month + 1)[1]))
 
 
+@lru_cache(maxsize=256)  # One decision asks for its period several times.
 def cycle_window(
     anchor: Instant, zone: str, at: Instant, months: int = 1, phase: int = 0
 ) -> Window:
@@ -36,6 +38,7 @@ def months_between(first: datetime, last: datetime) -> int:
     return (last.year - first.year) * 12 + last.month - first.month
 
 
+@lru_cache(maxsize=256)
 def calendar_window(unit: str, zone: str, at: Instant) -> Window:
     midnight = to_datetime(at, ZoneInfo(zone)).replace(
         hour=0, minute=0, second=0, microsecond=0, fold=0

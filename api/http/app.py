@@ -1,5 +1,6 @@
 """Puts the server together."""
 
+import gc
 import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
@@ -81,6 +82,7 @@ def create_app(
             service.runner = committer = Committer(service.writer, metrics.on_commit)
             api.state.service = gate.service = service
             gate.access = Access(committer, settings.get("RUNTAB_API_KEY"))
+            gc.freeze()  # A full collection would otherwise stall on all that start-up has loaded.
             with running([Job(service.guards.refresh, 0.5), Job(metrics.flush, 1)]):
                 yield
             await committer.close()
