@@ -22,7 +22,7 @@ from billing.service import Service
 from billing.subscriptions import Effective, cancel, check_plan, subscribe
 from ledger.errors import InvalidRequest
 from ledger.events.accounts import DetailsSet, Joined, LimitsSet, UserForgotten
-from ledger.instants import rfc3339
+from ledger.instants import NEVER, rfc3339
 from ledger.transaction import Transaction
 from projections.account import Account
 from projections.config import config_of
@@ -126,10 +126,10 @@ def put_account(tx: Transaction, name: str, body: PutTeam) -> AccountAnswer:
     return get_account(tx, name)
 
 
-def link_customer(tx: Transaction, name: str, customer: str, *, unless_linked: bool = False) -> str:
+def link_customer(tx: Transaction, name: str, customer: str, *, by_checkout: bool = False) -> str:
     """A customer is one account's at a time, or one subscription would pay for two."""
     account = open_account(tx, name)
-    if account.stripe_customer == customer or (unless_linked and account.stripe_customer):
+    if account.stripe_customer == customer or (by_checkout and account.stripe_customer):
         return account.stripe_customer or customer
     _refuse_if_subscribed(account)
     for turn in count():
@@ -139,7 +139,7 @@ def link_customer(tx: Transaction, name: str, customer: str, *, unless_linked: b
         other = account_at(tx, earlier.stream)
         if other.stripe_customer == customer and not other.forgotten:
             raise InvalidRequest("stripeCustomer: belongs to another user or team")
-    tx.append(account, DetailsSet(tx.now, account.time_zone, customer), claim)
+    tx.append(account, DetailsSet(tx.now, account.time_zone, customer, by_checkout), claim)
     return customer
 
 
@@ -210,8 +210,8 @@ def get_account(tx: Transaction, name: str) -> AccountAnswer:
         answer["stripeCustomer"] = account.stripe_customer
     if seen := account.stripe.subscription:
         answer["stripeStatus"] = seen.status
-        if seen.closes_at:
-            answer["paymentDueAt"] = rfc3339(seen.closes_at)
+    if account.stripe.closes_at != NEVER:
+        answer["paymentDueAt"] = rfc3339(account.stripe.closes_at)
     if caps := caps_from(own.caps):
         answer["allowances"] = caps
     return answer

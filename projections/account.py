@@ -107,7 +107,7 @@ class Account(State, omit_defaults=True):
                 self.wallet.revoke(event)
             case StatementClosed():
                 self.dues.close(self.version, event)
-                if self.stripe_customer and (places := overage_lines(event)):
+                if self.stripe.bills_overage and (places := overage_lines(event)):
                     self.stripe.owed[self.version] = (event.at, places)
             case StripeInvoiceSeen():
                 self.dues.invoiced += event.lines

@@ -2,9 +2,11 @@
 
 from msgspec import Struct
 
+from ledger.events.accounts import DetailsSet
 from ledger.events.base import Event
 from ledger.events.money import StatementClosed
 from ledger.events.stripe import (
+    StripeArrearsSeen,
     StripeInvoiceSeen,
     StripeItemIntended,
     StripeItemSeen,
@@ -26,7 +28,10 @@ class Item(Struct, omit_defaults=True):
 
 class StripeAccount(Struct, omit_defaults=True):
     subscription: StripeSubscriptionSeen | None = None
-    closes_at: Instant = NEVER
+    arrears_close_at: Instant | None = None
+    closes_at: Instant = NEVER  # When `app` closes for want of payment.
+    linked_at: Instant = 0
+    bills_overage: bool = False
     invoices: dict[str, str] = {}  # The status of each.
     invoices_read_at: Instant = 0
     # Statements that closed while a customer was linked: when, and which lines bill overage.
@@ -40,7 +45,13 @@ class StripeAccount(Struct, omit_defaults=True):
     def apply(self, event: Event) -> None:
         match event:
             case StripeSubscriptionSeen():
-                self.subscription, self.closes_at = event, event.closes_at or NEVER
+                self.subscription, self.bills_overage = event, True
+            case StripeArrearsSeen():
+                self.arrears_close_at = event.closes_at
+            case DetailsSet(stripe_customer=None):
+                self.linked_at, self.bills_overage, self.arrears_close_at = 0, False, None
+            case DetailsSet() if not self.linked_at:
+                self.linked_at, self.bills_overage = event.at, not event.by_checkout
             case StripeInvoiceSeen():
                 self.invoices[event.invoice], self.invoices_read_at = event.status, event.at
             case StripeItemIntended():
@@ -48,6 +59,8 @@ class StripeAccount(Struct, omit_defaults=True):
             case StripeItemSeen():
                 item = self.items[event.item]
                 item.invoice_item, item.invoice = event.invoice_item, event.invoice
+        by_status = self.subscription.closes_at if self.subscription else None
+        self.closes_at = min(by_status or NEVER, self.arrears_close_at or NEVER)
 
 
 def overage_lines(statement: StatementClosed) -> list[int]:

@@ -48,7 +48,8 @@ def _add_routes(kind: str, in_path: Any) -> None:
         idempotency_key: IdempotencyKey = None,
     ) -> Redirect:
         """A page on which to subscribe, change plan or buy credit. Send the user to its `url`."""
-        return checkout.checkout(service, _stripe(request), name, body, key_claim(idempotency_key))
+        key, is_admin = key_claim(idempotency_key), request.scope["key_scope"] == "admin"
+        return checkout.checkout(service, _stripe(request), name, body, key, is_admin=is_admin)
 
     @router.post(f"{path}/portal", name=f"{kind}_portal", **options())
     def open_portal(

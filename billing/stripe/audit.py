@@ -9,7 +9,7 @@ from typing_extensions import TypedDict
 from billing.accounts import account_at, named
 from billing.service import Service
 from billing.stripe.client import Object, Stripe, seconds, stripe_unit
-from billing.stripe.invoices import read_from
+from billing.stripe.invoices import is_unpaid, read_from, subscription_of
 from billing.stripe.overage import owed_items
 from billing.stripe.subscriptions import ours
 from ledger.instants import DAY, SECOND, rfc3339
@@ -69,7 +69,10 @@ def _ours(listed: list[Object], tx: Transaction) -> list[str]:
 
 
 def _without_lines(invoice: Object) -> Object:
-    return {name: invoice[name] for name in ("id", "customer", "status", "created", "auto_advance")}
+    return {
+        name: invoice[name]
+        for name in ("id", "customer", "status", "created", "auto_advance", "attempt_count")
+    }
 
 
 def _by_customer(objects: Iterator[Object]) -> _Listed:
@@ -125,6 +128,16 @@ def _amounts(
     for item in items:
         if name := (item.get("metadata") or {}).get("runtab_item"):
             by_name[name].append(item)
+        elif (
+            item.get("proration")
+            and not item.get("invoice")
+            and account.stripe.subscription
+            and (
+                not account.stripe.is_subscribed
+                and subscription_of(item) == account.stripe.subscription.subscription
+            )
+        ):
+            yield "amount", f"{item['id']} is a proration that a cancellation left pending"
     for owed in owed_items(tx, account, new_only=False):
         sent = by_name.pop(owed.item, [])
         billed = sum(each["amount"] for each in sent) * stripe_unit(owed.currency)
@@ -137,25 +150,20 @@ def _amounts(
         elif not sent[0].get("invoice") and not account.stripe.is_subscribed:
             yield "amount", f"{what} is pending, with no subscription to collect it"
         elif (invoice := by_id.get(sent[0].get("invoice"))) and (
-            invoice["status"] == "void"
-            or (invoice["status"] == "draft" and not invoice["auto_advance"])
+            is_unpaid(invoice) or (invoice["status"] != "paid" and not invoice["auto_advance"])
         ):
             yield (
                 "amount",
-                f"{what} is on {invoice['id']}, a {invoice['status']} that will not collect",
+                f"{what} is on {invoice['id']}, which is {invoice['status']} and unpaid",
             )
     for name, extra in by_name.items():
         if name.startswith(account.stream):
             yield "amount", f"{extra[0]['id']} bills overage that no statement has"
     since = read_from(account)
-    for invoice in invoices if since is not None else ():
+    for invoice in invoices:
         known = account.stripe.invoices.get(invoice["id"])
         is_counted = known is not None and (known == "void") == (invoice["status"] == "void")
-        if (
-            invoice["status"] != "draft"
-            and invoice["created"] * SECOND >= (since or 0)
-            and not is_counted
-        ):
+        if invoice["status"] != "draft" and invoice["created"] * SECOND >= since and not is_counted:
             yield (
                 "invoice",
                 f"{invoice['id']} is {invoice['status']} in Stripe, and {known or 'unknown'} here",

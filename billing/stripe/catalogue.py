@@ -65,10 +65,10 @@ def plan_of(config: Config, price: Object) -> str | None:
     """None for the operator's other products."""
     if (named := (price.get("metadata") or {}).get("runtab_plan")) in config.plans:
         return str(named)
-    adopted = (
-        v[-1] for v in config.plans.values() if price["id"] in (v[-1].plan.stripe_prices or ())
-    )
-    return next((each.id for each in adopted), None)
+    # Any version will do: an edit that leaves the list out must not unseat those who pay.
+    versions = (version for versions in config.plans.values() for version in versions)
+    adopted = [each for each in versions if price["id"] in (each.plan.stripe_prices or ())]
+    return max(adopted, key=lambda each: each.defined_at).id if adopted else None
 
 
 def sync_offers(stripe: Stripe, wanted: list[Offer], *, dry_run: bool = False) -> list[OfferChange]:

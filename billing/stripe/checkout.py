@@ -12,11 +12,12 @@ from billing.stripe.client import Stripe
 from billing.stripe.subscriptions import ours
 from billing.subscriptions import check_plan
 from billing.users import link_customer
-from ledger.errors import InvalidRequest
+from ledger.errors import Forbidden, InvalidRequest
 from ledger.transaction import Transaction
 from projections.account import Account
 from projections.config import config_of
 from projections.fields import Model, Slug, refuse
+from projections.plans import Sold
 
 Url = Annotated[str, Field(max_length=2000, pattern=r"^[A-Za-z][A-Za-z0-9+.-]*://[!-~]+$")]
 
@@ -60,13 +61,20 @@ def _payer(account: Account, tx: Transaction) -> Account:
     return account
 
 
-def _sale(tx: Transaction, name: str, body: Checkout) -> _Sale:
+def _check_listed(sold: Sold, is_admin: bool) -> None:
+    """An app passes on what its user picked, which must not reach a price meant for a few."""
+    if not (sold.listed or is_admin):
+        raise Forbidden("what is not listed can be sold only with an admin key")
+
+
+def _sale(tx: Transaction, name: str, body: Checkout, is_admin: bool) -> _Sale:
     config = config_of(tx)
     account = _payer((known_account if name.startswith(TEAM) else open_account)(tx, name), tx)
     who, metadata = (account.stream, account.stripe_customer), {"runtab_account": account.stream}
     if body.plan:
         check_plan(tx, account, body.plan)
         plan = config.plans[body.plan][-1].plan
+        _check_listed(plan, is_admin)
         if not plan.is_priced:
             raise InvalidRequest("plan: is free, so put the user on it instead")
         has_paid = any(term.trial or term.priced for term in account.subscription.terms)
@@ -74,8 +82,9 @@ def _sale(tx: Transaction, name: str, body: Checkout) -> _Sale:
             *who, plan_offer(body.plan, plan), metadata, 0 if has_paid else plan.trial_days
         )
     if body.pack not in config.packs:
-        raise InvalidRequest(f"pack: is not one of {', '.join(config.packs) or 'none yet'}")
+        raise InvalidRequest("pack: there is no pack with that id")
     pack = config.packs[body.pack]
+    _check_listed(pack, is_admin)
     # The buyer gets what was on offer, even if the pack is edited before they pay.
     metadata |= {"runtab_pack": body.pack, "runtab_credit": str(pack.credit_micros)}
     metadata["runtab_days"] = str(pack.expires_after_days or 0)
@@ -83,13 +92,13 @@ def _sale(tx: Transaction, name: str, body: Checkout) -> _Sale:
 
 
 def checkout(
-    service: Service, stripe: Stripe, name: str, body: Checkout, key: str | None
+    service: Service, stripe: Stripe, name: str, body: Checkout, key: str | None, *, is_admin: bool
 ) -> Redirect:
-    sale, v1 = service.run(lambda tx: _sale(tx, name, body)), stripe.v1
+    sale, v1 = service.run(lambda tx: _sale(tx, name, body, is_admin)), stripe.v1
     price = price_for(stripe, sale.offer)
     if (customer := sale.customer) is None:
         made = stripe.call(v1.customers.create, metadata={"runtab_account": sale.account})["id"]
-        customer = service.run(lambda tx: link_customer(tx, name, made, unless_linked=True))
+        customer = service.run(lambda tx: link_customer(tx, name, made, by_checkout=True))
     key = key and f"runtab-{sale.account}{key}"
 
     if body.plan:
@@ -125,6 +134,11 @@ def checkout(
         success_url=body.success_url,
         cancel_url=body.cancel_url,
     )
+    if body.plan:  # Two open pages could be paid for twice.
+        for other in list(stripe.each(v1.checkout.sessions.list, customer=customer, status="open")):
+            is_ours = other["mode"] == "subscription" and "runtab_account" in other["metadata"]
+            if is_ours and other["id"] != session["id"]:
+                stripe.call(v1.checkout.sessions.expire, other["id"])
     return {"id": session["id"], "url": session["url"]}
 
 

@@ -7,8 +7,8 @@ from msgspec.structs import replace
 
 from billing.stripe.client import Object, Stripe, seconds, stripe_unit
 from ledger.events.money import Line
-from ledger.events.stripe import StripeInvoiceSeen
-from ledger.instants import DAY, SECOND, Instant, rfc3339
+from ledger.events.stripe import StripeArrearsSeen, StripeInvoiceSeen
+from ledger.instants import DAY, MINUTE, SECOND, Instant, rfc3339
 from ledger.transaction import Transaction
 from projections.account import Account
 
@@ -21,12 +21,49 @@ class Invoice(NamedTuple):
     lines: list[tuple[str, Line]]  # Each with its price's id, and as yet no plan.
 
 
-def read_from(account: Account) -> Instant | None:
-    """Invoices from before the account followed Stripe are history."""
-    first = next((term for term in account.subscription.terms if term.by_stripe), None)
-    if first is None:
-        return None
-    return max(first.since - DAY, account.stripe.invoices_read_at - _STILL_CHANGING)
+def read_from(account: Account) -> Instant:
+    """Invoices from before the account was linked, or the period that it adopted, are history."""
+    starts = [term.since for term in account.subscription.terms if term.by_stripe]
+    first = min([*starts, account.stripe.linked_at])
+    return max(first - MINUTE, account.stripe.invoices_read_at - _STILL_CHANGING)
+
+
+def note_arrears(tx: Transaction, account: Account, listed: list[Object], grace: int) -> None:
+    """A subscription stays active when an invoice of overage fails, and when its first payment,
+    by bank debit, fails days later and voids that invoice.
+    """
+    seen = account.stripe.subscription
+    own = [each for each in listed if seen and subscription_of(each) == seen.subscription]
+    never_paid = (
+        account.stripe.is_subscribed
+        and bool(own)
+        and ((own[-1]["billing_reason"], own[-1]["status"]) == ("subscription_create", "void"))
+    )
+    is_behind = never_paid or any(is_our_own(each) and is_unpaid(each) for each in listed)
+    if is_behind != (account.stripe.arrears_close_at is not None):
+        tx.append(account, StripeArrearsSeen(tx.now, tx.now + grace if is_behind else None))
+
+
+def is_our_own(invoice: Object) -> bool:
+    return "runtab_invoice" in (invoice.get("metadata") or {})
+
+
+def is_unpaid(invoice: Object) -> bool:
+    status = invoice["status"]
+    return bool(status == "uncollectible" or (status == "open" and invoice["attempt_count"]))
+
+
+def subscription_of(billed: Object) -> str | None:
+    """Of an invoice or an invoice item."""
+    details = (billed.get("parent") or {}).get("subscription_details") or {}
+    return details.get("subscription")
+
+
+def lines_of(stripe: Stripe, invoice: Object) -> Iterator[Object]:
+    if invoice["lines"]["has_more"]:
+        return stripe.each(stripe.v1.invoices.line_items.list, invoice["id"])
+    lines: list[Object] = invoice["lines"]["data"]
+    return iter(lines)
 
 
 def list_invoices(stripe: Stripe, customer: str, since: Instant) -> list[Object]:
@@ -35,9 +72,7 @@ def list_invoices(stripe: Stripe, customer: str, since: Instant) -> list[Object]
 
 
 def read_invoice(stripe: Stripe, invoice: Object) -> Invoice:
-    lines = invoice["lines"]["data"]
-    if invoice["lines"]["has_more"]:
-        lines = stripe.each(stripe.v1.invoices.line_items.list, invoice["id"])
+    lines = lines_of(stripe, invoice)
     return Invoice(invoice["id"], invoice["status"], list(_priced_lines(invoice["id"], lines)))
 
 

@@ -11,6 +11,7 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from billing.stripe.client import Object, Stripe, seconds, stripe_unit
+from billing.stripe.invoices import is_our_own, lines_of, subscription_of
 from billing.stripe.subscriptions import Subscription
 from ledger.events.money import StatementClosed
 from ledger.events.stripe import StripeItemIntended, StripeItemSeen
@@ -130,7 +131,7 @@ def _attach(
             and (best.period.end <= now + LONGEST_WAIT)
         ):
             return None
-        invoice = next(filter(_is_our_own, drafts), None) or stripe.call(
+        invoice = next(filter(is_our_own, drafts), None) or stripe.call(
             stripe.v1.invoices.create,
             customer=customer,
             currency=pending[0]["currency"],
@@ -139,21 +140,42 @@ def _attach(
             metadata={"runtab_invoice": "overage"},
         )
     lines = [{"invoice_item": each["id"]} for each in pending]
-    stripe.call(stripe.v1.invoices.add_lines, invoice["id"], lines=lines)
+    finalize_own_drafts(
+        stripe, [stripe.call(stripe.v1.invoices.add_lines, invoice["id"], lines=lines)]
+    )
     return str(invoice["id"])
 
 
 def finalize_own_drafts(stripe: Stripe, invoices: list[Object]) -> None:
     """Stripe then collects them. This also picks up after a crash in the middle."""
     for invoice in invoices:
-        if invoice["status"] == "draft" and _is_our_own(invoice) and invoice["lines"]["data"]:
+        if invoice["status"] == "draft" and is_our_own(invoice) and invoice["lines"]["data"]:
             stripe.call(stripe.v1.invoices.finalize_invoice, invoice["id"], auto_advance=True)
 
 
-def _is_our_own(invoice: Object) -> bool:
-    return "runtab_invoice" in (invoice.get("metadata") or {})
+def free_from_dead_drafts(stripe: Stripe, on_account: OnAccount, invoices: list[Object]) -> None:
+    """A cancellation leaves the renewal's draft uncollected, with whatever was attached to it."""
+    for invoice in invoices:
+        if invoice["status"] == "draft" and not (invoice["auto_advance"] or is_our_own(invoice)):
+            held = on_account(partial(_items_on, invoice["id"]))
+            lines = [
+                {"id": line["id"], "behavior": "unassign"}
+                for line in (lines_of(stripe, invoice) if held else ())
+                if (line["parent"].get("invoice_item_details") or {}).get("invoice_item") in held
+            ]
+            for item_id, name in held.items():
+                on_account(partial(_note, name, item_id, None))
+            if lines:
+                stripe.call(stripe.v1.invoices.remove_lines, invoice["id"], lines=lines)
+
+
+def _items_on(invoice: str, tx: Transaction, account: Account) -> dict[str | None, str]:
+    """With those whose invoice is not known yet, as Stripe may have taken them in."""
+    items = account.stripe.items.items()
+    return {
+        i.invoice_item: name for name, i in items if i.invoice_item and i.invoice in (invoice, None)
+    }
 
 
 def _renews(invoice: Object, best: Subscription) -> bool:
-    details = (invoice.get("parent") or {}).get("subscription_details") or {}
-    return bool(invoice["auto_advance"]) and details.get("subscription") == best.data["id"]
+    return bool(invoice["auto_advance"]) and subscription_of(invoice) == best.data["id"]

@@ -31,10 +31,12 @@ SUBJECTS = {
     "invoice.created": _CUSTOMER,
     "invoice.paid": _CUSTOMER,
     "invoice.payment_failed": _CUSTOMER,
+    "invoice.marked_uncollectible": _CUSTOMER,
     "invoice.voided": _CUSTOMER,
     "charge.refunded": ("charge", "id"),
     "refund.failed": _OF_CHARGE,
     "charge.dispute.created": _OF_CHARGE,
+    "charge.dispute.updated": _OF_CHARGE,
     "charge.dispute.closed": _OF_CHARGE,
 }
 

@@ -138,7 +138,7 @@ class Worker:
         stripe = self._stripe
         listed = list(stripe.each(stripe.v1.subscriptions.list, customer=customer, status="all"))
 
-        def follow(tx: Transaction, account: Account) -> tuple:  # type: ignore[type-arg]
+        def follow(tx: Transaction, account: Account) -> tuple[object, ...]:
             found = subscriptions.ours(config_of(tx), listed)
             subscriptions.follow(tx, account, found, stripe.settings.grace)
             best = found[0] if found else None
@@ -146,12 +146,11 @@ class Worker:
             return best, migration, invoices.read_from(account), dict(account.stripe.invoices)
 
         best, migration, since, known = on_account(follow)
-        overage.bill_overage(stripe, on_account, customer, best, self._service.now())
-        if since is None:
-            listed = list(stripe.each(stripe.v1.invoices.list, customer=customer, status="draft"))
-        else:
-            listed = invoices.list_invoices(stripe, customer, since)
+        listed = invoices.list_invoices(stripe, customer, since)
+        on_account(partial(invoices.note_arrears, listed=listed, grace=stripe.settings.grace))
         overage.finalize_own_drafts(stripe, listed)
+        overage.free_from_dead_drafts(stripe, on_account, listed)
+        overage.bill_overage(stripe, on_account, customer, best, self._service.now())
         for each in listed:
             if each["status"] not in ("draft", known.get(each["id"])):
                 self._record_invoice(on_account, each)

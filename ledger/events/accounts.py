@@ -39,6 +39,7 @@ class DetailsSet(Event, frozen=True):
 
     time_zone: str
     stripe_customer: str | None = None
+    by_checkout: bool = False  # The link may be for credit alone, so it bills no overage by itself.
 
 
 class LimitsSet(Event, frozen=True):

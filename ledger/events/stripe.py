@@ -64,6 +64,14 @@ class StripeSubscriptionSeen(Event, frozen=True):
     closes_at: Instant | None = None  # When `app` closes for want of payment.
 
 
+class StripeArrearsSeen(Event, frozen=True):
+    """An invoice is unpaid although the subscription's status does not say so, or is so no more."""
+
+    topic = "stripe.arrears_seen"
+
+    closes_at: Instant | None
+
+
 class StripeInvoiceSeen(Event, frozen=True):
     topic = "stripe.invoice_seen"
 

@@ -30,10 +30,6 @@ class Shop:
         self.api, self.fake, self.clock = api, fake, clock
         self.stripe = Stripe(stripe_settings(settings_for(fake)))
         self.restart()
-        api.plan(allowance(DOLLAR))
-        api.plan(METERED, name="pro", price=price(20))
-        api.plan(allowance(50 * DOLLAR), name="max", price=price(100))
-        ok(api.put("/v1/packs/small", json=PACK))
 
     def restart(self):
         self.worker = Worker(self.api.service, self.stripe, at_once=1)
@@ -96,4 +92,8 @@ def open_shop(db, clock, **options):
         FakeStripe(clock) as fake,
         node(db, clock, settings_for(fake), with_jobs=False, **options) as api,
     ):
+        api.plan(allowance(DOLLAR))
+        api.plan(METERED, name="pro", price=price(20))
+        api.plan(allowance(50 * DOLLAR), name="max", price=price(100))
+        ok(api.put("/v1/packs/small", json=PACK))
         yield Shop(api, fake, clock)

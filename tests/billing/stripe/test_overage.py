@@ -107,3 +107,34 @@ def test_check_names_an_amount_that_was_changed_in_stripe(shop):
     next(iter(shop.fake.items.values()))["amount"] = 100
     [difference] = shop.differences()
     assert "$3.00 on the statement and $1.00 in Stripe" in difference
+
+
+def test_cancellation_in_the_renewals_hour_strands_nothing(shop):
+    subscription = overspend(shop)
+    shop.wait(days=31)
+    shop.wait(600)
+    assert shop.billed() == [(300, "draft", "subscription_cycle")]
+    shop.fake.cancel(subscription)
+    shop.renew(days=0)
+    assert (shop.billed(), shop.differences()) == ([ON_ITS_OWN], [])
+
+
+def test_unpaid_invoice_of_overage_closes_the_app_after_the_grace_period(shop):
+    shop.api.plan(METERED, name="yearly", price=price(200, interval="year"))
+    overspend(shop, plan="yearly")
+    shop.fake.decline(customer := shop.account()["stripeCustomer"])
+    shop.renew()
+    shop.wait(days=3)
+    assert shop.api.refuse()["code"] == "payment_required"
+    assert "open and unpaid" in shop.differences()[0]
+    shop.fake.decline(customer, False)
+    shop.settle()
+    shop.api.admit()
+
+
+def test_buying_credit_does_not_send_overage_that_is_billed_elsewhere(shop):
+    shop.api.user(plan="pro")
+    ok(shop.api.checkout(pack="small"))
+    shop.api.run(7 * DOLLAR)
+    shop.renew()
+    assert shop.billed() == []

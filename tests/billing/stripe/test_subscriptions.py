@@ -1,6 +1,7 @@
 from billing.accounts import USER
+from billing.keys import create_key, new_secret
 from billing.stripe.adoption import adopt
-from tests.support.client import DOLLAR, LAPTOP, allowance, error, ok, price
+from tests.support.client import DOLLAR, LAPTOP, Client, allowance, error, ok, price
 from tests.support.processes import runtab, runtab_json
 from tests.support.shop import METERED, settings_for
 
@@ -161,6 +162,9 @@ def test_existing_subscriptions_are_adopted_and_other_products_left_alone(shop, 
     shop.settle()
     assert shop.api.balance("old")["allowances"][0]["periodStart"] == "2026-03-10T12:00:00Z"
     assert (shop.api.lines("old"), shop.differences()) == ([("base", 1, 9 * DOLLAR)], [])
+    shop.api.plan(allowance(8), name="legacy", price=price(9))
+    shop.renew(days=26)
+    assert shop.account("old")["plan"] == "legacy"
     taken = shop.api.put("/v1/users/thief", json={"plan": "free", "stripeCustomer": customer})
     assert "stripeCustomer" in error(taken, 422)["message"]
 
@@ -172,3 +176,47 @@ def test_deleted_customer_is_unlinked(shop):
     shop.wait(60)
     assert (shop.account()["plan"], shop.account().get("stripeCustomer")) == ("free", None)
     assert shop.status()["waiting"] == 0
+
+
+def test_second_checkout_page_closes_the_first(shop):
+    pages = [ok(shop.api.checkout(plan=plan))["id"] for plan in ("pro", "max")]
+    assert [shop.fake.sessions[page]["status"] for page in pages] == ["expired", "open"]
+
+
+def test_bank_debit_that_fails_later_closes_the_app(shop):
+    subscription = shop.fake.subscriptions[shop.subscribe(paid=False)]
+    shop.fake.set_status(subscription["id"], "active")
+    shop.settle()
+    shop.fake.void_invoice(subscription["latest_invoice"])
+    shop.settle()
+    shop.wait(days=3)
+    assert (shop.api.refuse()["code"], shop.api.statement()["totalMicros"]) == (
+        "payment_required",
+        0,
+    )
+
+
+def test_subscription_that_ended_before_it_was_seen_is_on_a_statement(shop):
+    shop.api.run(1)
+    shop.fake.cancel(shop.subscribe())
+    shop.wait(60)
+    assert shop.api.lines() == [("base", 1, 20 * DOLLAR)]
+
+
+def test_unlisted_plan_is_not_offered_and_needs_an_admin_key(shop):
+    shop.api.plan(name="staff", price=price(1), listed=False)
+    key = shop.api.service.run(lambda tx: create_key(tx, "app", "runs", new_secret()))["key"]
+    app = Client(str(shop.api.base_url), key)
+    assert "staff" not in str(app.refuse(estimateMicros=9**9)["offers"])
+    error(app.checkout(plan="staff"), 403)
+    ok(app.checkout(plan="pro")), ok(shop.api.checkout(plan="staff"))
+
+
+def test_check_names_a_proration_that_a_cancellation_stranded(shop):
+    subscription = shop.subscribe()
+    shop.wait(days=1)
+    ok(shop.api.checkout(plan="max"))
+    shop.fake.change_price(subscription, list(shop.fake.prices)[-1])
+    shop.fake.cancel(subscription)
+    shop.settle()
+    assert ["proration" in each for each in shop.differences()] == [True, True]

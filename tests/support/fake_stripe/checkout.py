@@ -92,6 +92,14 @@ class Checkout(State):
         self._at(session["expires_at"], self._expire_checkout, session)
         return self.sessions.add(session)
 
+    @route("POST", "/v1/checkout/sessions/{session}/expire")
+    def _expire_checkout_now(self, params, session_id):
+        session = self.sessions.find(session_id)
+        if session["status"] != "open":
+            raise Refusal("Only an open session can be expired.")
+        self._expire_checkout(session, None)
+        return session
+
     @route("GET", "/v1/checkout/sessions/{session}")
     def _retrieve_checkout(self, params, session_id):
         return self.sessions.find(session_id)

@@ -88,6 +88,16 @@ class Invoices(State):
         self._emit("invoice.updated", invoice)
         return invoice
 
+    @route("POST", "/v1/invoices/{invoice}/remove_lines")
+    def _remove_lines(self, params, invoice_id):
+        _require_draft(invoice := self.invoices.find(invoice_id))
+        removed = {line["id"] for line in params["lines"] if line["behavior"] == "unassign"}
+        for line in [line for line in self.lines[invoice_id] if line["id"] in removed]:
+            self.items[line["parent"]["invoice_item_details"]["invoice_item"]]["invoice"] = None
+            self.lines[invoice_id].remove(line)
+        self._extend(invoice, [])
+        return invoice
+
     @route("POST", "/v1/invoices/{invoice}/finalize")
     def _finalize_invoice(self, params, invoice_id):
         invoice = self.invoices.find(invoice_id)
