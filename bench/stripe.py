@@ -10,9 +10,9 @@ from bench.harness import load, report, report_rates, runtab_server, timed
 from billing.revenue import review_accounts
 from billing.stripe.catalogue import offers, price_for
 from billing.stripe.client import Stripe
+from billing.stripe.customers import link_customer
 from billing.stripe.settings import stripe_settings
 from billing.stripe.worker import Worker
-from billing.users import link_customer
 from projections.config import config_of
 from tests.support.client import DOLLAR, Client, ok, record
 from tests.support.fake_stripe import FakeStripe

@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from ledger.events.config import GuardsSet
 from ledger.events.runs import Closure, Run
-from ledger.instants import Instant
+from ledger.instants import DAY, Instant
 from ledger.storage.base import Batch
 from ledger.transaction import Transaction
 from ledger.usage import Usage
@@ -51,8 +51,9 @@ class Guards:
             return None
         reading = self._reading
         if reading is None or tx.now >= reading.windows[0].end:
+            key = (config_of(tx).head, tx.now // DAY)
+            reading = self._reading = tx.prepared(key, lambda tx: self._read(tx.now))
             self._groups.clear()
-            reading = self._reading = self._read(tx.now)
         budgets = (guards.daily_budget_micros, guards.monthly_budget_micros)
         before, own = self._before(reading, tx.batch), self._own(tx)
         for place in (1, 0):

@@ -39,7 +39,10 @@ def _refold_all(service: Service, streams: list[str]) -> int:
 
 def _refold(streams: list[str], tx: Transaction) -> list[State]:
     tx.load_states(streams, afresh=True)
-    return [tx.state(stream) for stream in streams]
+    states = [tx.state(stream) for stream in streams]
+    for state in states:
+        state.compact(tx)  # Counts the present tallies here, however long the history.
+    return states
 
 
 def _store(states: list[State], tx: Transaction) -> int:

@@ -1,35 +1,30 @@
 """Puts users and teams on plans, moves users between teams, and forgets them."""
 
-from itertools import count
-from typing import Annotated, NotRequired, Self, cast
+from typing import Annotated, Self
 
 from msgspec import Raw
 from pydantic import Field, model_validator
-from typing_extensions import TypedDict
 
+from billing.account_answers import AccountAnswer, get_account
 from billing.accounts import (
     TEAM,
     USER,
-    account_at,
     find_account,
     known_account,
-    named,
     not_in_future,
     open_account,
 )
-from billing.payers import payer_at
 from billing.service import Service
+from billing.stripe.customers import link_customer, refuse_if_subscribed
 from billing.subscriptions import Effective, cancel, check_plan, subscribe
 from ledger.errors import InvalidRequest
 from ledger.events.accounts import DetailsSet, Joined, LimitsSet, UserForgotten
-from ledger.instants import NEVER, rfc3339
 from ledger.transaction import Transaction
 from projections.account import Account
+from projections.allowances import MAX_ALLOWANCES, Caps
 from projections.config import config_of
 from projections.fields import Count, Flag, Model, Problems, Slug, Text, Time, Zone, refuse
-from projections.plans import MAX_ALLOWANCES, Caps
-from projections.standing import CAPS, caps_from
-from projections.subscription import price_version
+from projections.standing import CAPS
 
 
 class PutTeam(Model):
@@ -75,27 +70,6 @@ class Cancel(Model):
     """Cancels only if the account is still on this plan."""
 
 
-class Change(TypedDict):
-    plan: str | None
-    at: str
-
-
-class AccountAnswer(TypedDict):
-    user: NotRequired[str]
-    team: NotRequired[str]
-    plan: str | None
-    priceVersion: NotRequired[int]
-    startedAt: NotRequired[str]
-    trialEndsAt: NotRequired[str]
-    nextChange: NotRequired[Change]
-    timeZone: str
-    stripeCustomer: NotRequired[str]
-    stripeStatus: NotRequired[str]
-    paymentDueAt: NotRequired[str]
-    overrides: NotRequired[dict[str, int]]
-    allowances: NotRequired[Caps]
-
-
 def put_account(tx: Transaction, name: str, body: PutTeam) -> AccountAnswer:
     caps = None
     if isinstance(body, PutUser):
@@ -113,7 +87,7 @@ def put_account(tx: Transaction, name: str, body: PutTeam) -> AccountAnswer:
     account = open_account(tx, name)
     term = account.subscription.term_at(tx.now)
     if term and term.plan != body.plan:
-        _refuse_if_subscribed(account)
+        refuse_if_subscribed(account)
     has_moved = _join(tx, account, None)
     if body.time_zone and body.time_zone != account.time_zone:
         tx.append(account, DetailsSet(tx.now, body.time_zone, account.stripe_customer))
@@ -124,30 +98,6 @@ def put_account(tx: Transaction, name: str, body: PutTeam) -> AccountAnswer:
     overrides = {} if body.overrides is None else {body.plan: body.overrides}
     _set_limits(tx, account, caps or ("[]" if has_moved else None), overrides)
     return get_account(tx, name)
-
-
-def link_customer(tx: Transaction, name: str, customer: str, *, by_checkout: bool = False) -> str:
-    """A customer is one account's at a time, or one subscription would pay for two."""
-    account = open_account(tx, name)
-    if account.stripe_customer == customer or (by_checkout and account.stripe_customer):
-        return account.stripe_customer or customer
-    _refuse_if_subscribed(account)
-    for turn in count():
-        tx.load_claims([claim := f"stripe:{customer}/{turn}"])
-        if (earlier := tx.claimed(claim)) is None:
-            break
-        other = account_at(tx, earlier.stream)
-        if other.stripe_customer == customer and not other.forgotten:
-            raise InvalidRequest("stripeCustomer: belongs to another user or team")
-    tx.append(account, DetailsSet(tx.now, account.time_zone, customer, by_checkout), claim)
-    return customer
-
-
-def _refuse_if_subscribed(account: Account) -> None:
-    if account.stripe.is_subscribed:
-        raise InvalidRequest(
-            "plan: follows a Stripe subscription; change or cancel that, by checkout or the portal"
-        )
 
 
 def _put_member(tx: Transaction, name: str, team_id: str, caps: str | None) -> AccountAnswer:
@@ -182,39 +132,10 @@ def _set_limits(
 
 def cancel_plan(tx: Transaction, name: str, body: Cancel) -> None:
     account = known_account(tx, name)
-    _refuse_if_subscribed(account)
+    refuse_if_subscribed(account)
     if account.team_at(tx.now) and not account.subscription.owes_from(tx.now):
         raise InvalidRequest("user: is on their team's plan; cancel that, or put them on a plan")
     cancel(tx, account, body.effective, body.plan)
-
-
-def get_account(tx: Transaction, name: str) -> AccountAnswer:
-    own = known_account(tx, name)
-    account = payer_at(tx, own, tx.now).account
-    subscription = account.subscription
-    term, waiting = subscription.term_at(tx.now), subscription.next_term(tx.now)
-    answer = cast(AccountAnswer, named(name))
-    if account is not own:
-        answer["team"] = tx.names_of([account.stream])[account.stream].removeprefix(TEAM)
-    answer["plan"], answer["timeZone"] = term.plan if term else None, account.time_zone
-    if term and term.plan:
-        answer["priceVersion"] = price_version(config_of(tx), term.plan, term, tx.now).version
-        answer["startedAt"] = rfc3339(subscription.started_at(tx.now) or 0)
-        if waiting and term.trial:
-            answer["trialEndsAt"] = rfc3339(waiting.since)
-        if waiting and (waiting.plan, waiting.version) != (term.plan, term.version):
-            answer["nextChange"] = {"plan": waiting.plan, "at": rfc3339(waiting.since)}
-        if overrides := account.overrides.get(term.plan):
-            answer["overrides"] = overrides
-    if account.stripe_customer:
-        answer["stripeCustomer"] = account.stripe_customer
-    if seen := account.stripe.subscription:
-        answer["stripeStatus"] = seen.status
-    if account.stripe.closes_at != NEVER:
-        answer["paymentDueAt"] = rfc3339(account.stripe.closes_at)
-    if caps := caps_from(own.caps):
-        answer["allowances"] = caps
-    return answer
 
 
 def forget_user(service: Service, user: str) -> None:

@@ -11,10 +11,11 @@ from pydantic import TypeAdapter
 from ledger.events.accounts import Term
 from ledger.instants import NEVER, Instant
 from ledger.transaction import Transaction
+from projections.allowances import CALENDAR, Allowance, Cap, Caps
 from projections.config import config_of
 from projections.dues import due_key
 from projections.overage import units_within
-from projections.plans import CALENDAR, NO_PLAN, Allowance, Cap, Caps, Plan
+from projections.plans import NO_PLAN, Plan
 from projections.recount import counted
 from projections.subscription import price_version
 from projections.tallies import Gauge, Rolling, Tally

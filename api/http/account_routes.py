@@ -15,14 +15,15 @@ from api.http.routing import (
     documented,
     new_router,
 )
-from billing import balances, credits, statements, users
+from billing import account_answers, balances, credits, statements, users
+from billing.account_answers import AccountAnswer
 from billing.accounts import TEAM, USER
 from billing.balances import Balance
 from billing.credits import CreditChange, Credits, GrantCredit, RevokeCredit
 from billing.idempotency import keyed
 from billing.spend import AskAt
 from billing.statements import AskLineRuns, LineRuns, Statement
-from billing.users import AccountAnswer, Cancel, PutTeam, PutUser
+from billing.users import Cancel, PutTeam, PutUser
 from ledger.transaction import Transaction
 
 router = new_router("Users and teams")
@@ -114,7 +115,7 @@ def _add_shared_routes(routes: APIRouter, kind: str, name_in_path: Any) -> None:
     @route("GET", "", "get_{}", **documented(_ACCOUNT, "runs", "read"))
     def get_account(service: Ledger, name: Annotated[str, in_path]) -> AccountAnswer:
         """The plan, any change that is waiting, and the settings."""
-        return service.run(lambda tx: users.get_account(tx, name))
+        return service.run(lambda tx: account_answers.get_account(tx, name))
 
     @route("POST", "/cancel", "cancel_{}_plan", **documented(_ACCOUNT))
     def cancel(
@@ -126,7 +127,7 @@ def _add_shared_routes(routes: APIRouter, kind: str, name_in_path: Any) -> None:
 
         def decide(tx: Transaction) -> AccountAnswer:
             users.cancel_plan(tx, name, body)
-            return users.get_account(tx, name)
+            return account_answers.get_account(tx, name)
 
         return service.run(decide)
 

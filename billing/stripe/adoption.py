@@ -8,8 +8,8 @@ from typing_extensions import TypedDict
 from billing.accounts import find_account
 from billing.service import Service
 from billing.stripe.client import Object, Stripe
+from billing.stripe.customers import link_customer
 from billing.stripe.subscriptions import ours
-from billing.users import link_customer
 from ledger.transaction import Transaction
 from projections.config import config_of
 from projections.fields import Text

@@ -9,9 +9,9 @@ from billing.accounts import TEAM, known_account, open_account
 from billing.service import Service
 from billing.stripe.catalogue import Offer, pack_offer, plan_offer, price_for
 from billing.stripe.client import Stripe
+from billing.stripe.customers import link_customer
 from billing.stripe.subscriptions import ours
 from billing.subscriptions import check_plan
-from billing.users import link_customer
 from ledger.errors import Forbidden, InvalidRequest
 from ledger.transaction import Transaction
 from projections.account import Account

@@ -8,7 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from billing.maintenance import rebuild
+from projections.reports.follower import unwatched
 from tests.support.client import CLAUDE, DOLLAR, Client, allowance, error, ok, record, usage
+from tests.support.nodes import node
 from tests.support.processes import Server, runtab, runtab_json
 
 DAY_ONE = "2026-03-01T10:00:00Z"
@@ -190,3 +193,16 @@ def test_verify_names_the_damaged_event(sqlite_path, tmp_path, damage, named):
         )
     assert re.search(named, runtab("verify", "--db", sqlite_path, status=1).stdout)
     assert runtab_json("verify", "--db", sqlite_path, status=1)["ok"] is False
+
+
+def test_rebuild_replaces_the_snapshot_of_a_long_stream(service, db, clock, monkeypatch):
+    monkeypatch.setattr("projections.account._MAX_RECENT", 20)
+    monkeypatch.setattr("projections.recount.LONG_HISTORY", 5)
+    with node(db, clock) as api:
+        api.plan(allowance(DOLLAR))
+        ok(api.record(*(record(str(n), clock.text(), 1) for n in range(100))))
+    with service.database.session() as session:
+        session.query("DELETE FROM runtab_snapshots")
+        rebuild(service, lambda stage: unwatched)
+        [(state,)] = session.query("SELECT state FROM runtab_snapshots")
+    assert json.loads(state)["book"]["tallies"][0]["used"] == 100
