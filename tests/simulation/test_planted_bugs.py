@@ -2,7 +2,7 @@ import pytest
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from ledger.storage import sqlite
+from ledger.storage.sqlite_session import SQLiteSession
 from ledger.transaction import Transaction
 from ledger.writer import Group
 from projections.account import Account
@@ -23,7 +23,7 @@ def snapshot_without_wallet(account):
 
 
 BUGS = {
-    "read set is not checked": (sqlite._Session, "_unchanged", lambda session, batch: True),
+    "read set is not checked": (SQLiteSession, "_unchanged", lambda session, batch: True),
     "lost commit is not read back": (Group, "read_back", lambda group, log: None),
     "lost commit is taken as stored": (
         Group,
