@@ -112,9 +112,9 @@ def simulate_year(db, seed, customers):
             billed = Counter((cents * 10_000, status) for cents, status, _ in shop.billed(user))
             assert billed == Counter((micros, "paid") for micros in owed if micros), (seed, user)
             customer = shop.account(user)["stripeCustomer"]
-            invoiced = [
-                i["total"] for i in shop.fake.invoices.values() if i["customer"] == customer
-            ]
+            # A renewal's draft that a cancellation killed was never issued.
+            issued = [each for each in shop.fake.invoices.values() if each["status"] != "draft"]
+            invoiced = [each["total"] for each in issued if each["customer"] == customer]
             assert sum(invoiced) * 10_000 == sum(line["amountMicros"] for line in lines), (
                 seed,
                 user,
