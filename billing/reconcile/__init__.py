@@ -1,0 +1,1 @@
+"""Compares the ledger with providers' bills, and explains the gap."""

@@ -1,0 +1,50 @@
+"""A provider's bill, whatever format it came in."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Literal
+
+from msgspec import Struct
+
+from ledger.instants import Instant
+
+Unit = Literal["input", "output", "cache_read", "cache_write", "cache_write_1h", "web_search"]
+Category = Literal["inference", "not_inference", "credit", "tax"]
+
+
+class BillRow(Struct, gc=False):
+    """The bill's own row, in the ledger's terms. What the bill does not say is None."""
+
+    start: Instant  # Of its bucket, or the time of its request.
+    dollars: Decimal | None  # Exact. None in an export of usage alone.
+    category: Category = "inference"
+    model: str | None = None  # As the bill writes it.
+    unit: Unit | None = None  # Set when the amount is for one kind of token alone.
+    counts: dict[Unit, int] | None = None  # They never overlap.
+    batch: bool | None = None
+    request_id: str | None = None
+    label: str | None = None  # What a charge that is not inference is called.
+
+
+@dataclass(frozen=True)
+class Bill:
+    """One file, or the pages of one report."""
+
+    format: str
+    provider: str | None  # As the price catalogue names it.
+    digest: str  # SHA-256 of the bytes.
+    has_money: bool
+    per_request: bool
+    rounding_dollars: Decimal  # The most that one row's amount can be off by.
+    # Reads the rows that the filters let through. It may be called more than once.
+    rows: Callable[[], Iterator[BillRow]]
+    # These are complete once `rows` has been read to its end.
+    coverage: "Coverage"
+
+
+@dataclass
+class Coverage:
+    file_rows: int = 0  # As the file counts them, before filters and without idle days.
+    start: Instant | None = None  # Of the span that the bill speaks of, idle buckets included.
+    end: Instant | None = None
