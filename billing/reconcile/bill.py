@@ -45,6 +45,6 @@ class Bill:
 
 @dataclass
 class Coverage:
-    file_rows: int = 0  # As the file counts them, before filters and without idle days.
+    file_rows: int = 0  # A table's data rows, idle days too, or JSON results. Before filters.
     start: Instant | None = None  # Of the span that the bill speaks of, idle buckets included.
     end: Instant | None = None

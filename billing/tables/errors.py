@@ -9,6 +9,10 @@ class UnreadableCell(Exception):
     """Holds the end of a sentence whose start, the line, column and value, only the table knows."""
 
 
+class NoHeader(InvalidRequest):
+    pass
+
+
 def at_line(line: int, problem: str) -> InvalidRequest:
     return InvalidRequest(f"line {line}: {problem}")
 

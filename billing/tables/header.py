@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from itertools import islice
 
-from billing.tables.errors import at_line
+from billing.tables.errors import NoHeader, at_line
 from billing.tables.files import ignore_progress
 from billing.tables.sheet import Sheet
 from ledger.errors import InvalidRequest
@@ -52,7 +52,7 @@ def find_headers(sheets: Sequence[Sheet], is_known: Callable[[str], bool]) -> li
         return headers
     if faults and len(faults) == len(sheets):
         raise faults[0]
-    raise at_line(1, f"no header with known column names in the first {MAX_HEADER_ROW} rows")
+    raise NoHeader(f"line 1: no header with known column names in the first {MAX_HEADER_ROW} rows")
 
 
 def check_is_title(line: int, cells: list[str], header: Header) -> None:

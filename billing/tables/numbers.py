@@ -8,10 +8,16 @@ from functools import cached_property
 from billing.tables.conventions import DecimalMark
 from billing.tables.errors import UnreadableCell
 from billing.tables.sheet import StoredNumber
+from ledger.instants import HOUR, SECOND, Instant
 
 MAX_NUMBER_CHARACTERS = 100
+MAX_AMOUNT_DIGITS = 15
 
 _CURRENCY = re.compile(r"^([-+]?)(?:US\$|[$€£¥]|USD)\s*|\s*(?:[$€£¥]|USD)$")
+_OTHER_CURRENCY = re.compile(r"[€£¥₹₩]|(?<![A-Z])(?!USD|US\$)(?:[A-Z]{3}(?![A-Z])|[A-Z]{1,2}\$)")
+_CURRENCY_NAMES = {"€": "EUR", "£": "GBP", "¥": "JPY or CNY", "₹": "INR", "₩": "KRW"}
+# Most amounts are written so, and their point cannot be a thousands mark.
+_PLAIN_AMOUNT = re.compile(r"-?(?:0\.\d{1,40}|\d{1,15}(?:\.\d{4,40}|\.\d\d?)?)", re.ASCII)
 _DIGIT_SPACING = r" '\u2019\u00a0\u2009\u202f"
 _GROUPING = re.compile(rf"[.,{_DIGIT_SPACING}]")
 
@@ -22,7 +28,7 @@ def _spelling(decimal_mark: str, thousands_mark: str) -> re.Pattern[str]:
     in_lakhs = rf"[1-9]\d?(?:{gap}\d\d)+{gap}\d{{3}}"
     return re.compile(
         rf"([-+]?)(?=[.,]?\d)(\d*|(?!.*e)(?:{in_thousands}|{in_lakhs}))"
-        rf"(?:[{decimal_mark}](\d*))?(e[-+]?\d{{1,3}})?",
+        rf"(?:[{decimal_mark}](\d*))?(e-\d{{1,4}}|e\+?\d{{1,3}})?",
         re.ASCII | re.IGNORECASE,
     )
 
@@ -48,6 +54,31 @@ class NumberReader:
 
     def decimal(self, text: str) -> Decimal:
         return self._read(text, plain_mark=".")
+
+    def dollars(self, text: str) -> Decimal:
+        if self._stated_mark != "," and _PLAIN_AMOUNT.fullmatch(text):
+            return Decimal(text)
+        if (other := _OTHER_CURRENCY.search(text)) and any(map(str.isdigit, text)):
+            raise UnreadableCell(not_in_dollars(_CURRENCY_NAMES.get(other[0], other[0])))
+        amount = self.decimal(text)
+        if amount and amount.adjusted() >= MAX_AMOUNT_DIGITS:
+            raise UnreadableCell("is too large for an amount of money")
+        return amount
+
+    def dollar_parts(self, text: str) -> Decimal:
+        """Cents or micros, which a dollar sign would contradict."""
+        amount = self.dollars(text)
+        if _CURRENCY.search(text.strip("()")):
+            raise UnreadableCell("is in dollars; say so with --amount-unit dollars")
+        return amount
+
+    def unix_time(self, text: str) -> Instant:
+        instant = self.count(text) * SECOND
+        if not 10**9 <= instant // SECOND < 10**10:
+            raise UnreadableCell("is not a time in Unix seconds")
+        if "e" in text.lower() and instant % HOUR:
+            raise UnreadableCell("is a time that a spreadsheet rounded; use the original file")
+        return instant
 
     def count(self, text: str) -> int:
         if _is_digits(text):
@@ -94,6 +125,10 @@ class NumberReader:
                 if len(readings) == 1:
                     marks.update(readings)
         return list(marks)
+
+
+def not_in_dollars(currency: str) -> str:
+    return f"is in {currency}, and only US dollars can be read"
 
 
 def is_number(text: str) -> bool:

@@ -3,25 +3,17 @@
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from billing.tables.body import data_rows
+from billing.tables.cells import NUMBER_TYPES, TIME_TYPES, CellType, cell_parsers
 from billing.tables.conventions import Conventions
 from billing.tables.delimited import possible_sheets
 from billing.tables.errors import UnreadableCell, at_line, quoted
 from billing.tables.files import OnProgress, ignore_progress
 from billing.tables.header import Header, find_headers
-from billing.tables.numbers import NumberReader
-from billing.tables.times import TimeReader
 from billing.tables.workbook import is_workbook, visible_sheets
 from ledger.errors import InvalidRequest
-
-CellType = Literal["text", "count", "decimal", "time", "boolean"]
-
-_BOOLEANS = {
-    **dict.fromkeys(("true", "t", "yes", "y", "1"), True),
-    **dict.fromkeys(("false", "f", "no", "n", "0"), False),
-}
 
 
 @dataclass(frozen=True)
@@ -43,25 +35,19 @@ class Table:
     ) -> Iterator[tuple[int, dict[str, Any]]]:
         """Each row's line and values, less empty cells and headings that have no column."""
         columns = self._match_columns(column_for, required)
-        time_positions = _positions(columns, "time")
-        number_positions = _positions(columns, "count", "decimal")
+        time_positions = _positions(columns, *TIME_TYPES)
+        number_positions = _positions(columns, *NUMBER_TYPES)
 
         def cells_at(positions: list[int]) -> Iterator[str]:
             for _line, cells in data_rows(self.header, time_positions, ignore_progress):
                 yield from (cells[position] for position in positions)
 
-        numbers = NumberReader(
-            self.conventions.decimal_mark,
+        parsers = cell_parsers(
+            self.conventions,
             lambda: cells_at(number_positions),
+            lambda: cells_at(time_positions),
             comma_separated=self.header.sheet.delimiter == ",",
         )
-        parsers: dict[CellType, Callable[[str], object]] = {
-            "text": str,
-            "count": numbers.count,
-            "decimal": numbers.decimal,
-            "time": TimeReader(self.conventions, lambda: cells_at(time_positions)).moment,
-            "boolean": _boolean,
-        }
         steps = [(position, each.name, parsers[each.holds]) for position, each in columns.items()]
         for line, cells in data_rows(self.header, time_positions, on_progress):
             values = {}
@@ -108,9 +94,3 @@ def open_table(path: Path, conventions: Conventions, is_known: Callable[[str], b
 
 def _positions(columns: dict[int, Column], *cell_types: CellType) -> list[int]:
     return [position for position, column in columns.items() if column.holds in cell_types]
-
-
-def _boolean(text: str) -> bool:
-    if (value := _BOOLEANS.get(text.lower())) is None:
-        raise UnreadableCell("is neither true nor false")
-    return value

@@ -2,17 +2,19 @@
 
 import re
 from collections.abc import Callable, Iterable
-from datetime import UTC, date, datetime, time
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cached_property
 
 from billing.tables.conventions import Conventions, DateOrder
 from billing.tables.dates import DATE_ORDERS, date_readings, needs_order
 from billing.tables.errors import UnreadableCell
-from ledger.instants import SECOND, to_datetime
+from ledger.instants import SECOND, Instant, from_datetime, to_datetime
 
 MAX_TIME_CHARACTERS = 100
 
+_NAIVE_EPOCH = to_datetime(0).replace(tzinfo=None)
+_MICROSECOND = timedelta(microseconds=1)
 _NOT_A_TIME = "is not a time; write it like 2026-03-04T15:30:00Z"
 # `fromisoformat` alone takes any separator, and would read 2026-03-04+02:00 as two o'clock.
 _ISO = re.compile(r"(?:\d{4}-\d\d-\d\d|\d{8})(?:[T ]\d\d(?![.,])[-+:.,\dZ]*)?")
@@ -43,6 +45,15 @@ class TimeReader:
             return (moment if moment.tzinfo else self._in_zone(moment)).astimezone(UTC)
         except (ValueError, OverflowError) as error:
             raise UnreadableCell(_NOT_A_TIME) from error
+
+    def instant(self, text: str) -> Instant:
+        try:
+            written = self._as_written(text)
+        except (ValueError, OverflowError) as error:
+            raise UnreadableCell(_NOT_A_TIME) from error
+        if written.tzinfo is None and self._zone is UTC:  # Attaching a zone is the slow part.
+            return (written - _NAIVE_EPOCH) // _MICROSECOND
+        return from_datetime(written if written.tzinfo else self._in_zone(written))
 
     def _as_written(self, text: str) -> datetime:
         if _ISO.fullmatch(text):

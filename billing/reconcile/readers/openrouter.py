@@ -1,0 +1,43 @@
+"""OpenRouter's activity export."""
+
+from decimal import Decimal
+
+from billing.reconcile.bill import BillRow
+from billing.reconcile.readers.layout import Layout, Values, uncached
+from billing.tables import Column
+
+
+def _request(values: Values) -> BillRow:
+    cached = values.get("cached", 0)
+    return BillRow(
+        values["start"],
+        values["dollars"],
+        model=values.get("model"),
+        counts={
+            "input": uncached(values.get("prompt", 0), cached),
+            "output": values.get("completion", 0),
+            "cache_read": cached,
+        },
+        request_id=values["request"],
+    )
+
+
+ACTIVITY = Layout(
+    "openrouter-activity-csv",
+    "openrouter",
+    marks=("generation_id", "created_at", "cost_total", "tokens_prompt", "tokens_completion"),
+    columns={
+        "generation_id": Column("request"),
+        "created_at": Column("start", "instant"),
+        "cost_total": Column("dollars", "dollars"),  # The other costs are already in it.
+        "tokens_prompt": Column("prompt", "count"),
+        "tokens_completion": Column("completion", "count"),
+        "tokens_cached": Column("cached", "count"),
+        "model_permaslug": Column("model"),
+        "api_key_name": Column("api_key_name"),
+    },
+    to_row=_request,
+    filters={"key": ("api_key_name",)},
+    per_request=True,
+    rounding_dollars=Decimal("0.000001"),  # Costs are cut off, not rounded.
+)
