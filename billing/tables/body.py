@@ -26,8 +26,11 @@ def data_rows(
         if line < header.line:
             check_is_title(line, cells, header)
             continue
+        first_value = cells[0] if cells and cells[0] else next(filter(None, cells), None)
         # Files that were joined end to end repeat their header.
-        if not any(cells) or cells == headings or _is_totals(cells, time_positions):
+        if first_value is None or cells == headings:
+            continue
+        if _TOTALS_LABEL.fullmatch(first_value) and _is_totals(cells, time_positions):
             continue
         width = len(cells)
         if width < named_width:
@@ -57,8 +60,6 @@ def _check_unnamed_are_empty(line: int, cells: list[str], positions: list[int]) 
 
 def _is_totals(cells: list[str], time_positions: Collection[int]) -> bool:
     """A label, then only numbers, and no time: a record whose id is "total" has more than that."""
-    if not _TOTALS_LABEL.fullmatch(cells[0] or next(filter(None, cells))):
-        return False
     _label, *sums = ((position, cell) for position, cell in enumerate(cells) if cell)
     return all(position not in time_positions and _is_sum(cell) for position, cell in sums)
 

@@ -1,7 +1,9 @@
 """What a cell can hold, and how each kind is read."""
 
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Literal
+from unicodedata import normalize
 
 from billing.tables.conventions import Conventions
 from billing.tables.errors import UnreadableCell
@@ -10,6 +12,7 @@ from billing.tables.times import TimeReader
 
 CellType = Literal[
     "text",
+    "name",
     "boolean",
     "count",
     "decimal",
@@ -41,6 +44,7 @@ def cell_parsers(
     times = TimeReader(conventions, all_times)
     return {
         "text": str,
+        "name": plain_name,
         "boolean": _boolean,
         "count": numbers.count,
         "decimal": numbers.decimal,
@@ -51,6 +55,12 @@ def cell_parsers(
         "instant": times.instant,
         "unix_time": numbers.unix_time,
     }
+
+
+@lru_cache(maxsize=1024)  # Many rows share a name.
+def plain_name(text: str) -> str:
+    """The same however its spaces and accents were encoded."""
+    return " ".join(normalize("NFC", text).split())
 
 
 def _boolean(text: str) -> bool:

@@ -14,7 +14,7 @@ MAX_NUMBER_CHARACTERS = 100
 MAX_AMOUNT_DIGITS = 15
 
 _CURRENCY = re.compile(r"^([-+]?)(?:US\$|[$€£¥]|USD)\s*|\s*(?:[$€£¥]|USD)$")
-_OTHER_CURRENCY = re.compile(r"[€£¥₹₩]|(?<![A-Z])(?!USD|US\$)(?:[A-Z]{3}(?![A-Z])|[A-Z]{1,2}\$)")
+_OTHER_CURRENCY = re.compile(r"[€£¥₹₩]|(?<![A-Z#])(?!USD|US\$)(?:[A-Z]{3}(?![A-Z])|[A-Z]{1,2}\$)")
 _CURRENCY_NAMES = {"€": "EUR", "£": "GBP", "¥": "JPY or CNY", "₹": "INR", "₩": "KRW"}
 # Most amounts are written so, and their point cannot be a thousands mark.
 _PLAIN_AMOUNT = re.compile(r"-?(?:0\.\d{1,40}|\d{1,15}(?:\.\d{4,40}|\.\d\d?)?)", re.ASCII)
@@ -81,7 +81,7 @@ class NumberReader:
         return instant
 
     def count(self, text: str) -> int:
-        if _is_digits(text):
+        if text.isdigit() and text.isascii() and len(text) <= MAX_NUMBER_CHARACTERS:
             return int(text)
         number = self._read(text, plain_mark=",")
         if _CURRENCY.search(text):  # $5 in a column of micros would be a millionth of the truth.
@@ -120,7 +120,7 @@ class NumberReader:
         """The decimal marks of the numbers that can be read only one way."""
         marks: set[DecimalMark] = set()
         for text in self._all_numbers():
-            if not (_is_digits(text) or isinstance(text, StoredNumber)):
+            if not (text.isdigit() or isinstance(text, StoredNumber)):
                 readings = _readings(text)
                 if len(readings) == 1:
                     marks.update(readings)
@@ -135,10 +135,6 @@ def is_number(text: str) -> bool:
     return bool(_readings(text))
 
 
-def _is_digits(text: str) -> bool:
-    return text.isdigit() and text.isascii() and len(text) <= MAX_NUMBER_CHARACTERS
-
-
 def _readings(text: str) -> dict[DecimalMark, Decimal]:
     """The value under each decimal mark that makes the text a number."""
     if len(text) > MAX_NUMBER_CHARACTERS:
@@ -146,6 +142,8 @@ def _readings(text: str) -> dict[DecimalMark, Decimal]:
     if text.startswith("(") and text.endswith(")"):  # An accountant's minus.
         text = "-" + text[1:-1]
     text = text.replace("\N{MINUS SIGN}", "-")
+    if text.endswith("-"):  # As some accounting systems write it.
+        text = "-" + text[:-1]
     if _CURRENCY.search(text):
         text = _CURRENCY.sub(r"\1", text, count=1)
     readings = {}

@@ -17,8 +17,9 @@ _NAIVE_EPOCH = to_datetime(0).replace(tzinfo=None)
 _MICROSECOND = timedelta(microseconds=1)
 _NOT_A_TIME = "is not a time; write it like 2026-03-04T15:30:00Z"
 # `fromisoformat` alone takes any separator, and would read 2026-03-04+02:00 as two o'clock.
-_ISO = re.compile(r"(?:\d{4}-\d\d-\d\d|\d{8})(?:[T ]\d\d(?![.,])[-+:.,\dZ]*)?")
+_ISO = re.compile(r"(?:\d{4}-\d\d-\d\d|\d{8})(?:[T ]\d\d(?![.,])[-+:.,\dZ]*)?", re.ASCII)
 _UNIX_TIME = re.compile(r"(\d{10})(?:[.,](\d+)|((?:\d{3}){0,3}))")  # Seconds to nanoseconds.
+_DAY_NUMBER = re.compile(r"\d{5}(?:[.,]\d+)?")  # Spreadsheets count from 1900 or from 1904.
 _DATE_AND_CLOCK = re.compile(
     r"""(?P<date>.+?)
     (?:(?:[\s,]++(?:at\s)?|t)
@@ -60,6 +61,8 @@ class TimeReader:
             return datetime.fromisoformat(text)
         if unix := _UNIX_TIME.fullmatch(text):
             return to_datetime(int(Decimal(f"{unix[1]}.{unix[2] or unix[3]}") * SECOND))
+        if _DAY_NUMBER.fullmatch(text):
+            raise UnreadableCell(f"{_NOT_A_TIME}, or format the spreadsheet's column as dates")
         if written := _split(text):
             return datetime.combine(self._day(written["date"]), _clock_time(written))
         raise UnreadableCell(_NOT_A_TIME)

@@ -59,7 +59,7 @@ def _reported_cost(values: Values) -> BillRow | None:
 def _usage(values: Values) -> BillRow | None:
     if is_idle(values):
         return None
-    model, counts = values.get("model"), counts_in(values)
+    model, counts = values.get("model"), counts_in(values, "input", "output")
     return BillRow(values["start"], None, model=model, counts=counts, batch=_is_batch(values))
 
 
@@ -85,7 +85,7 @@ CONSOLE_USAGE = Layout(
     marks=("usage_date_utc", "usage_input_tokens_no_cache", "usage_output_tokens"),
     columns={
         **_CONSOLE,
-        "model_version": Column("model"),
+        "model_version": Column("model", "name"),
         "usage_input_tokens_no_cache": Column("input", "count"),
         "usage_input_tokens_cache_write_5m": Column("cache_write", "count"),
         "usage_input_tokens_cache_write_1h": Column("cache_write_1h", "count"),

@@ -1,5 +1,6 @@
 """Tells what each file is from its content."""
 
+import re
 from collections.abc import Sequence
 from hashlib import sha256
 from pathlib import Path
@@ -15,6 +16,7 @@ from billing.tables.workbook import is_workbook
 from ledger.errors import InvalidRequest
 
 _OPENING_CHARACTERS = 4096
+_JSON_OPENING = re.compile(r'\{|\[\s*[]{"]')  # A table's title may start with a bracket.
 _BLOCK_BYTES = 2**20
 
 
@@ -53,7 +55,7 @@ def _is_json(path: Path, encoding: str) -> bool:
     opening = read_opening(path, encoding, _OPENING_CHARACTERS).lstrip()
     if not opening:
         raise InvalidRequest("the file is empty")
-    return opening.startswith(("{", "["))
+    return bool(_JSON_OPENING.match(opening))
 
 
 def _after(bytes_before: int, on_progress: OnProgress) -> OnProgress:

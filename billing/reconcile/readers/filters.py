@@ -2,6 +2,7 @@
 
 from billing.reconcile.readers.layout import Layout, Values
 from billing.reconcile.readers.options import ReadOptions
+from billing.tables.cells import plain_name
 from billing.tables.errors import quoted
 from ledger.errors import InvalidRequest
 
@@ -14,7 +15,7 @@ class Filters:
     def __init__(self, layout: Layout, options: ReadOptions) -> None:
         self._columns = layout.filters
         self.wanted: dict[str, str] = {
-            option: name
+            option: plain_name(name)
             for option in ("workspace", "project", "key", "service")
             if (name := getattr(options, option)) is not None
         }

@@ -38,6 +38,8 @@ def _provider(values: Values) -> str:
 
 
 def _charge(values: Values) -> BillRow:
+    if "currency" not in values:  # Clouds bill in many, so dollars cannot be assumed.
+        raise KeyError("currency")
     row = BillRow(values["start"], values["dollars"])
     service, description = values.get("ServiceName", ""), values.get("ChargeDescription", "")
     category = values.get("ChargeCategory", "usage").lower()

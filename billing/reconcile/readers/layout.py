@@ -63,7 +63,7 @@ class Layout:
 
 
 def text_columns(*headings: str) -> dict[str, Column]:
-    return {heading: Column(heading) for heading in headings}
+    return {heading: Column(heading, "name") for heading in headings}
 
 
 def in_dollars(amount: Decimal, unit: AmountUnit) -> Decimal:
@@ -79,9 +79,9 @@ def category_of_other(charge: str) -> Category:
     return _CATEGORIES.get(charge.lower(), "not_inference")
 
 
-def counts_in(values: Values) -> dict[Unit, int]:
+def counts_in(values: Values, *required: Unit) -> dict[Unit, int]:
     """For columns that are named after their units."""
-    return {unit: values[unit] for unit in _TOKEN_TYPES if unit in values}
+    return {unit: values[unit] for unit in _TOKEN_TYPES if unit in values or unit in required}
 
 
 def uncached(all_input: int, cached: int) -> int:

@@ -15,7 +15,7 @@ def mapped_layout(options: ReadOptions) -> Layout:
     columns = {
         "date": Column("start", "instant"),
         "amount": Column("amount", "dollars" if unit == "dollars" else "dollar_parts"),
-        "model": Column("model"),
+        "model": Column("model", "name"),
         "unit": Column("unit"),
         "tokens": Column("tokens", "count"),
         "request": Column("request"),

@@ -58,7 +58,7 @@ def read_page(path: Path, digest: str, encoding: str) -> Page:
     if not entries:
         raise InvalidRequest("the report has no buckets, so it covers no time")
     results = [bucket | result for _, bucket, result in entries if result]
-    layout = _recognised(document, results[0] if results else entries[0][1], is_idle=not results)
+    layout = _recognised(document, set(entries[0][1]).union(*results), is_idle=not results)
     records = [(at, _values(at, bucket | result, layout)) for at, bucket, result in entries]
     return Page(path.name, digest, layout, bool(document.has_more), not results, records, results)
 
@@ -79,7 +79,7 @@ def _flattened(fields: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + name, text
 
 
-def _recognised(document: _Document, fields: dict[str, str], *, is_idle: bool) -> Layout:
+def _recognised(document: _Document, fields: set[str], *, is_idle: bool) -> Layout:
     keys = set(map(heading_key, fields))
     if "startingat" in keys:
         cost, usage = anthropic.COST_REPORT, anthropic.USAGE_REPORT

@@ -61,10 +61,11 @@ def _providers(source: Source, options: ReadOptions) -> list[str | None]:
         found = set()
         for place, values in source.records():
             try:
-                if not filters.wanted or filters.let_through(values):
-                    found.add(layout.provider_of(values))
+                provider = layout.provider_of(values)
             except KeyError as empty:
                 raise _empty_cell(place, layout, empty) from None
+            if filters.let_through(values):
+                found.add(provider)
         filters.check_matched()
         if not found:
             raise InvalidRequest("the file has no rows")
