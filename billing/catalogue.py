@@ -20,9 +20,9 @@ from ledger.usage import Usage
 from router.money import Micros
 
 if TYPE_CHECKING:
-    from genai_prices.types import Provider
+    from genai_prices.types import ModelInfo, Provider
 
-__all__ = ["CATALOGUE_URL", "Catalogue", "Rates"]
+__all__ = ["CATALOGUE_URL", "Catalogue", "Rates", "provider_id"]
 
 CATALOGUE_URL = "https://genai-prices.pydantic.dev/v1/prices"
 
@@ -68,19 +68,37 @@ class Catalogue:
             return None
         return rates.cost_micros(usage)
 
-    def _find_schedule(
-        self, provider_name: str | None, model_name: str, tier: str | None, speed: str | None
-    ) -> PriceSchedule | None:
+    def listing(self, provider_name: str | None, model_name: str) -> tuple[str, str] | None:
+        """The catalogue's own ids for the provider and the model."""
+        found = self._find(provider_name, model_name)
+        return (found[0].id, found[1].id) if found else None
+
+    def provider_named(self, name: str) -> str | None:
+        from genai_prices.data_snapshot import find_provider_by_id
+
+        found = find_provider_by_id(self._providers, provider_id(name) or name)
+        return found.id if found else None
+
+    def _find(
+        self, provider_name: str | None, model_name: str
+    ) -> tuple[Provider, ModelInfo] | None:
         from genai_prices.data_snapshot import DataSnapshot
 
         # A snapshot remembers every name that it is asked for, so none is kept.
         snapshot = DataSnapshot(self._providers, from_auto_update=False)
         try:
-            provider, model = snapshot.find_provider_model(
-                model_name.removeprefix("models/"), None, _provider_id(provider_name), None
+            return snapshot.find_provider_model(
+                model_name.removeprefix("models/"), None, provider_id(provider_name), None
             )
         except LookupError:
             return None
+
+    def _find_schedule(
+        self, provider_name: str | None, model_name: str, tier: str | None, speed: str | None
+    ) -> PriceSchedule | None:
+        if (found := self._find(provider_name, model_name)) is None:
+            return None
+        provider, model = found
         if model.prices == []:
             return None
         # A reseller that falls back on the maker's prices need not offer the maker's discounts.
@@ -89,7 +107,7 @@ class Catalogue:
         return PriceSchedule(model, context, self._units)
 
 
-def _provider_id(name: str | None) -> str | None:
+def provider_id(name: str | None) -> str | None:
     if not name:
         return None
     return next((id_ for cloud, id_ in _PROVIDERS_BY_CLOUD.items() if cloud in name.lower()), name)

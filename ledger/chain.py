@@ -8,7 +8,14 @@ from msgspec import DecodeError
 from msgspec.json import Decoder, Encoder
 
 from ledger.errors import UnusableLedger
-from ledger.events import accounts, alerts, config, money, runs  # noqa: F401  (defines the topics)
+from ledger.events import (  # noqa: F401  (defines the topics)
+    accounts,
+    alerts,
+    config,
+    money,
+    reconciliations,
+    runs,
+)
 from ledger.events.base import Event
 
 _STATE = b'{"hash":"%b","event":%b}'

@@ -1,0 +1,140 @@
+"""Splits the gap of one cell into causes. The parts always add up to it."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+
+from billing.reconcile.bill import Unit
+from billing.reconcile.cells import ZERO, Cell, Counts, Finding
+from billing.reconcile.rate_card import RateCard, UnitRates, worth
+from ledger.events.reconciliations import Cause
+
+_CACHE: tuple[Unit, ...] = ("cache_read", "cache_write")
+
+
+def explain(cell: Cell, card: RateCard) -> list[Finding]:
+    billed, metered, gap = cell.billed, cell.metered, cell.gap
+    if abs(gap) <= cell.slack:
+        return [cell.finding("rounding", gap)]
+    if not (metered.micros or metered.counts.total() or metered.unpriced):
+        if gap < 0:
+            return [cell.finding("credit", gap, "a negative charge")]
+        return [cell.finding("unreported_usage", gap, "the ledger has none of it")]
+    if not (billed.micros or billed.counts.total()):
+        cause: Cause = "incomplete_day" if cell.match == "late" else "missing_from_bill"
+        return [cell.finding(cause, gap, "the bill has none of it")]
+
+    is_counted = billed.is_counted and metered.counts.total() > 0
+    rates = card.rates(cell)
+    found = list(_volume(cell, rates or _implied_rates(cell))) if is_counted else []
+    if rates:
+        found += _special_rates(cell, card, rates, _rest(cell, found), is_counted)
+    rest = _rest(cell, found)
+    if abs(rest) <= cell.slack:
+        return [*found, cell.finding("rounding", rest)]
+    if metered.unpriced and rest > 0:
+        return [*found, cell.finding("unpriced_usage", rest, f"{metered.unpriced:,} with no price")]
+    if billed.valued:
+        why = "the ledger's costs are not these tokens at its prices"
+        return [*found, cell.finding("unexplained", rest, why)]
+    if not is_counted:
+        why = f"the {'ledger' if billed.is_counted else 'bill'} has no token counts"
+        return [*found, cell.finding("unexplained", rest, why)]
+    return [*found, *_prices(cell, rates, rest)]
+
+
+def _rest(cell: Cell, found: list[Finding]) -> Decimal:
+    return cell.gap - sum(each.micros for each in found)
+
+
+def _extra_counts(cell: Cell) -> Counts:
+    """The bill's counts less the ledger's, in the units that both can tell apart."""
+    extra, metered = cell.billed.counts.copy(), cell.metered.counts.copy()
+    if "cache_write_1h" in extra:
+        extra["cache_write"] += extra.pop("cache_write_1h")
+    if "web_search" not in extra:
+        del metered["web_search"]
+    if "cache_write" not in extra:
+        metered["input"] += metered.pop("cache_write", 0)
+    extra.subtract(metered)
+    return extra
+
+
+def _implied_rates(cell: Cell) -> UnitRates:
+    """For a model with no price: the bill's own, or failing that the average."""
+    billed, metered = cell.billed, cell.metered
+    side = billed if billed.counts.total() else metered
+    rates = dict.fromkeys(
+        ("input", *_CACHE, *_extra_counts(cell)), side.micros / side.counts.total()
+    )
+    counts = billed.counts
+    return rates | {u: micros / counts[u] for u, micros in billed.unit_micros.items() if counts[u]}
+
+
+def _volume(cell: Cell, rates: UnitRates) -> Iterator[Finding]:
+    extra = _extra_counts(cell)
+    for unit in _CACHE:
+        if extra[unit] * extra["input"] < 0:  # One side has as cached what the other has not.
+            moved = min(extra[unit], -extra["input"], key=abs)
+            extra[unit] -= moved
+            extra["input"] += moved
+            side = "bill" if moved > 0 else "ledger"
+            why = f"{abs(moved):,} cached only in the {side}"
+            yield cell.finding("cache_rate", moved * (rates[unit] - rates["input"]), why, unit)
+    for unit, count in extra.items():
+        if count > 0:
+            why = f"{count:,} more on the bill"
+            yield cell.finding("unreported_usage", count * rates[unit], why, unit)
+        elif count < 0:
+            why = f"{-count:,} fewer on the bill"
+            yield cell.finding("missing_from_bill", count * rates[unit], why, unit)
+
+
+def _is_at_plain_rates(cell: Cell, rates: UnitRates) -> bool:
+    return abs(cell.metered.micros - worth(cell.metered.counts, rates)) <= cell.metered.runs + 1
+
+
+def _special_rates(
+    cell: Cell, card: RateCard, rates: UnitRates, rest: Decimal, is_counted: bool
+) -> list[Finding]:
+    """Rates that the bill shows, and that the ledger was evidently not told of."""
+    billed, shown = cell.billed, []
+    hourly = Decimal(billed.counts["cache_write_1h"])
+    if not is_counted and rates["cache_write_1h"]:
+        hourly = billed.unit_micros.get("cache_write_1h", ZERO) / rates["cache_write_1h"]
+    if premium := hourly * (rates["cache_write_1h"] - rates["cache_write"]):
+        shown.append(cell.finding("cache_rate", premium, "kept for an hour", "cache_write_1h"))
+    if billed.batch_counts or billed.batch_micros:
+        batch_rates = card.rates(cell, batch=True) or rates
+        saving = ZERO
+        if billed.batch_counts:
+            charged = billed.batch_micros or worth(billed.batch_counts, batch_rates)
+            saving = charged - worth(billed.batch_counts, rates)
+        elif batch_rates["input"]:
+            saving = billed.batch_micros * (1 - rates["input"] / batch_rates["input"])
+        shown.append(cell.finding("batch_rate", saving, "billed as a batch"))
+    if abs(rest) <= cell.slack:
+        return []
+    for chosen in (*([each] for each in shown), shown):
+        if abs(rest - sum(each.micros for each in chosen)) <= cell.slack:
+            return chosen
+    return shown if _is_at_plain_rates(cell, rates) else []
+
+
+def _prices(cell: Cell, rates: UnitRates | None, rest: Decimal) -> Iterator[Finding]:
+    """The same tokens cost something else: by token type, if that accounts for it."""
+    billed, by_unit = cell.billed, []
+    for unit, micros in billed.unit_micros.items() if rates and not billed.batch_counts else ():
+        if rates and (count := billed.counts[unit]) and (extra := micros - count * rates[unit]):
+            ours = rates[unit].normalize()
+            why = f"the ledger has ${ours:f} a million"
+            by_unit.append(cell.finding("price", extra, why, unit, micros / count))
+    by_unit = [each for each in by_unit if abs(each.micros) > cell.slack / len(billed.unit_micros)]
+    left = rest - sum(each.micros for each in by_unit)
+    if by_unit and abs(left) <= cell.slack:
+        is_cache = all(str(each.unit).startswith("cache") for each in by_unit)
+        yield from (each._replace(cause="cache_rate") if is_cache else each for each in by_unit)
+        yield cell.finding("rounding", left)
+        return
+    expected, tokens = billed.micros - rest, billed.counts.total()
+    ratio = f"{billed.micros / expected:.3f} times the ledger's price" if expected > 0 else None
+    yield cell.finding("price", rest, ratio, None, billed.micros / tokens if tokens else None)

@@ -1,0 +1,78 @@
+"""Compares bills with the ledger, one provider at a time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import partial
+
+from billing.reconcile.bill import Bill
+from billing.reconcile.bill_side import BillSide, add_up_bills
+from billing.reconcile.cells import ZERO, Finding
+from billing.reconcile.grain import align, supply_counts, value_at_ledger_prices
+from billing.reconcile.join import join_requests
+from billing.reconcile.ledger_side import day_totals, unreported_runs
+from billing.reconcile.names import Names
+from billing.reconcile.patterns import explain_all
+from billing.reconcile.rate_card import RateCard
+from billing.service import Service
+from ledger.instants import Instant
+from ledger.storage.base import Session
+from ledger.transaction import Transaction
+
+
+@dataclass
+class Comparison:
+    """Its amounts are exact micros."""
+
+    provider: str | None
+    valued: bool
+    days: set[Instant]
+    billed: Decimal = ZERO
+    metered: Decimal = ZERO
+    findings: list[Finding] = field(default_factory=list)
+    unreported_runs: dict[Instant, tuple[int, list[str]]] = field(default_factory=dict)
+    unpriced_models: set[str] = field(default_factory=set)
+
+
+def compare(service: Service, provider: str | None, bills: Sequence[Bill]) -> Comparison:
+    costs = [bill for bill in bills if bill.has_money]
+    side = add_up_bills(costs or bills)
+    if costs:
+        usage = add_up_bills([bill for bill in bills if not bill.has_money])
+        if not side.requests:  # Requests come with counts of their own.
+            supply_counts(side, usage)
+    found = Comparison(provider, not costs, side.days)
+    models = {cell.model for cell in side.cells.values()} | side.requests.models()
+    names = Names(provider, models, lambda: service.read(service.pricer.catalogue))
+    with service.reports.current() as session:
+        _add_metered(session, side, names)
+        crossings = join_requests(session, side, names) if side.requests else []
+        found.unreported_runs = {day: unreported_runs(session, day) for day in side.days}
+    # What a crossing brought in from outside the bill's days is not metered in them.
+    found.metered = sum((cell.metered.micros for cell in side.cells.values()), ZERO)
+    found.metered -= sum(each.micros for each in crossings)
+    found.findings = [*side.other_findings()]
+    found.billed = sum((each.micros for each in found.findings), ZERO)
+    found.findings += crossings
+    if side.days:
+        service.read(partial(_explain, service, side, found))
+    return found
+
+
+def _add_metered(session: Session, side: BillSide, names: Names) -> None:
+    for day in side.days:
+        for provider, model, total in day_totals(session, day):
+            if (name := names.on_bill(provider, model)) is not None:
+                cell = side.cells.at(day, name)
+                cell.metered.add(total)
+                cell.ledger_model = model
+
+
+def _explain(service: Service, side: BillSide, found: Comparison, tx: Transaction) -> None:
+    card = RateCard(service, tx, found.provider)
+    if found.valued:
+        found.unpriced_models = value_at_ledger_prices(side.cells, card, side.days)
+    found.billed += sum(cell.billed.micros for cell in side.cells.values())
+    found.findings += align(side.cells, card)
+    silent_runs = {day: count for day, (count, _) in found.unreported_runs.items()}
+    found.findings += explain_all(side.cells, card, max(side.days), silent_runs)

@@ -1,0 +1,84 @@
+"""Brings both sides to the finest grain that the bill has."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from billing.reconcile.bill_side import BillSide
+from billing.reconcile.cells import ANY_MODEL, SEARCHES, ZERO, Billed, Cells, Finding
+from billing.reconcile.rate_card import RateCard, worth
+from ledger.events.reconciliations import Cause
+from ledger.instants import Instant
+
+
+def supply_counts(costs: BillSide, usage: BillSide) -> None:
+    for counted in usage.cells.values():
+        if counted.day in costs.days:
+            billed = costs.cells.at(counted.day, counted.model).billed
+            billed.counts, billed.batch_counts = counted.billed.counts, counted.billed.batch_counts
+            billed.lacks_counts = False
+
+
+def value_at_ledger_prices(cells: Cells, card: RateCard, days: set[Instant]) -> set[str]:
+    """Puts money on counts that came with none. Returns the models that have no price."""
+    unpriced = set()
+    for cell in cells.values():
+        billed, metered = cell.billed, cell.metered
+        if cell.day not in days or billed.micros or not billed.counts.total():
+            continue
+        billed.valued = True
+        if rates := card.rates(cell):
+            batch = billed.batch_counts
+            billed.micros = worth(billed.counts - batch, rates)
+            if batch:
+                billed.micros += worth(batch, card.rates(cell, batch=True) or rates)
+        elif metered.micros and metered.counts.total():
+            billed.micros = metered.micros * billed.counts.total() / metered.counts.total()
+        else:
+            unpriced.add(cell.model or "no model")
+    return unpriced
+
+
+def align(cells: Cells, card: RateCard) -> Iterator[Finding]:
+    lumps = {c.day: c for c in cells.values() if c.model == ANY_MODEL and c.match == "by_day"}
+    counted = {c.day for c in cells.values() if c.model != ANY_MODEL and c.billed.is_counted}
+    _separate_searches(cells, card)
+    for day, lump in lumps.items():
+        if not (lump.billed.micros or lump.billed.counts or day not in counted):
+            continue
+        parts = {
+            key: cell
+            for key, cell in cells.items()
+            if cell.day == day and cell.match == "by_day" and cell is not lump
+        }
+        if day in counted and not lump.billed.counts:
+            # The money is the whole day's, but a usage export has the counts of each model.
+            value_at_ledger_prices(cells, card, {day})
+            valued = sum(
+                (each.billed.micros for each in parts.values() if each.billed.valued), ZERO
+            )
+            rest, slack = lump.billed.micros - valued, lump.slack
+            lump.billed = Billed()
+            cause: Cause = "rounding" if abs(rest) <= slack else "unexplained"
+            yield lump.finding(cause, rest, "the cost is not its tokens at the ledger's prices")
+        else:
+            for key, cell in parts.items():
+                if not (cell.billed.micros or cell.billed.counts):
+                    lump.metered.add(cells.pop(key).metered)
+
+
+def _separate_searches(cells: Cells, card: RateCard) -> None:
+    """The ledger has a search in the cost of its call, where a bill has it under no model."""
+    searches = {cell.day: cell for cell in cells.values() if cell.model == SEARCHES}
+    for cell in cells.values():
+        if cell.model == SEARCHES or not (apart := searches.get(cell.day)):
+            continue
+        if billed := cell.billed.counts.pop("web_search", 0):
+            apart.billed.counts += Counter({"web_search": billed})
+            apart.billed.lacks_counts = False
+        if cell.metered.counts["web_search"] and (rates := card.rates(cell)):
+            count = cell.metered.counts.pop("web_search")
+            micros = min(count * rates["web_search"], cell.metered.micros)
+            cell.metered.micros -= micros
+            apart.metered.micros += micros
+            apart.metered.counts["web_search"] += count
+            apart.ledger_model = cell.ledger_model

@@ -1,0 +1,87 @@
+"""Pairs a bill's requests with the ledger's calls by the provider's response id."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from billing.reconcile.bill_side import BillSide
+from billing.reconcile.cells import Finding, Match, Metered
+from billing.reconcile.ledger_side import identified_calls, metered
+from billing.reconcile.names import Names
+from billing.reconcile.requests import Request
+from ledger.instants import DAY, Instant
+from ledger.storage.base import Session
+
+_Call = Sequence[Any]
+_MEASURES, _COUNTS = 4, 7  # Where they start in a call.
+_PAGE = 20_000
+
+
+def join_requests(session: Session, side: BillSide, names: Names) -> list[Finding]:
+    """Moves paired calls out of the daily cells. Returns the ones billed on another day."""
+    crossings: list[Finding] = []
+    unpaired: dict[tuple[Instant, str, str, Match], Metered] = defaultdict(Metered)
+    take, last_at, has_pairs = side.requests.take, side.requests.last_at, False
+    for page in identified_calls(session, min(side.days) - DAY, max(side.days) + 2 * DAY):
+        pairs: dict[tuple[Any, ...], list[tuple[Request, _Call]]] = defaultdict(list)
+        alone: dict[tuple[Any, ...], list[_Call]] = defaultdict(list)
+        for call in page:
+            response_id, at, provider, model = call[:_MEASURES]
+            day = at - at % DAY
+            if request := take(response_id):
+                # The bill may not count searches, so the last of the counts is left out.
+                extra = sum(request[2]) - sum(call[_COUNTS:-1])
+                match = "more" if extra > 0 else "fewer" if extra else "same"
+                pairs[day, provider, model, match, request[0]].append((request, call))
+            else:
+                alone[day, provider, model, "late" if at > last_at else "absent"].append(call)
+        for key, calls in alone.items():
+            unpaired[key].add(_add_up(calls))
+        for key, paired in pairs.items():
+            crossings += _move_pairs(side, names, paired, *key[:-1])
+            has_pairs = True
+    # With no pair at all, the ledger's ids are not the bill's, and prove nothing.
+    for (day, provider, model, alone_as), total in unpaired.items() if has_pairs else ():
+        if day in side.days and (name := names.on_bill(provider, model)) is not None:
+            side.cells.at(day, name).metered.add(total, -1)
+            side.cells.at(day, name, alone_as).metered.add(total)
+    _add_unpaired_requests(side)
+    return crossings
+
+
+def _move_pairs(
+    side: BillSide,
+    names: Names,
+    pairs: Sequence[tuple[Request, _Call]],
+    day: Instant,
+    provider: str,
+    model: str,
+    match: Match,
+) -> Iterator[Finding]:
+    requests, calls = zip(*pairs, strict=True)
+    cell, total = side.requests.add_to(side.cells, match, requests), _add_up(calls)
+    cell.metered.add(total)
+    cell.ledger_model = model
+    if day in side.days and (name := names.on_bill(provider, model)) is not None:
+        side.cells.at(day, name).metered.add(total, -1)
+    if day != cell.day:
+        yield cell.finding("midnight", total.micros, "began on another day")
+        if day in side.days:
+            yield Finding("midnight", -total.micros, day, cell.model, None, "billed on another day")
+
+
+def _add_up(calls: Sequence[_Call]) -> Metered:
+    total = metered([sum(column) for column in list(zip(*calls, strict=True))[_MEASURES:]])
+    total.runs = len(calls)
+    return total
+
+
+def _add_unpaired_requests(side: BillSide) -> None:
+    rest = side.requests.take_rest()
+    while page := list(islice(rest, _PAGE)):
+        by_kind = defaultdict(list)
+        for request in page:
+            by_kind[request[0]].append(request)
+        for requests in by_kind.values():
+            side.requests.add_to(side.cells, "by_day", requests)

@@ -1,0 +1,99 @@
+"""Causes that show only across cells: midnight, an incomplete last day, a steady price."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+
+from billing.reconcile.causes import explain
+from billing.reconcile.cells import ZERO, Cell, Cells, Finding
+from billing.reconcile.rate_card import RateCard
+from ledger.events.reconciliations import Cause
+from ledger.instants import DAY, Instant
+
+_VOLUME: tuple[Cause, ...] = ("unreported_usage", "missing_from_bill", "unexplained")
+_DAYS_FOR_A_PRICE = 2
+
+
+@dataclass
+class _Explained:
+    cell: Cell
+    findings: list[Finding]
+
+    def sum_of(self, *causes: Cause) -> Decimal:
+        return sum((each.micros for each in self.findings if each.cause in causes), ZERO)
+
+    def rename(self, causes: Sequence[Cause], cause: Cause, detail: str) -> None:
+        micros = self.sum_of(*causes)
+        self.findings = [each for each in self.findings if each.cause not in causes]
+        self.findings.append(self.cell.finding(cause, micros, detail))
+
+
+def explain_all(
+    cells: Cells, card: RateCard, last_day: Instant, silent_runs: Mapping[Instant, int]
+) -> Iterator[Finding]:
+    """`silent_runs` counts each day's runs that never reported usage."""
+    explained = {key: _Explained(cell, explain(cell, card)) for key, cell in cells.items()}
+    by_model: dict[str, dict[Instant, _Explained]] = defaultdict(dict)
+    for (day, model, match), each in sorted(explained.items()):
+        if match == "by_day":
+            by_model[model][day] = each
+    for days in by_model.values():
+        _find_steady_price([each for each in days.values() if each.sum_of("unexplained")], card)
+        _find_midnights(days, last_day)
+    _find_incomplete([days[last_day] for days in by_model.values() if last_day in days])
+    for each in explained.values():
+        runs = silent_runs.get(each.cell.day)
+        if runs and each.sum_of("unexplained") > 0 and not each.cell.billed.is_counted:
+            why = f"runs that never reported: {runs:,}"
+            each.rename(["unexplained"], "unreported_usage", why)
+        yield from each.findings
+
+
+def _find_steady_price(days: Sequence[_Explained], card: RateCard) -> None:
+    """With no counts, only one ratio on every day and token type tells a price from more use."""
+    metered = sum(each.cell.metered.micros for each in days)
+    if len(days) < _DAYS_FOR_A_PRICE or not metered:
+        return
+    ratio = sum((each.cell.billed.micros for each in days), ZERO) / metered
+    for cell in (each.cell for each in days):
+        amounts, rates = cell.billed.unit_micros, card.rates(cell)
+        if not rates or len(amounts) < 2:
+            return
+        for unit, micros in amounts.items():
+            if abs(micros - ratio * rates[unit] * cell.metered.counts[unit]) > cell.slack:
+                return
+    for each in days:
+        why = f"{ratio:.3f} times the ledger's price, on every day and token type"
+        each.rename(["unexplained"], "price", why)
+
+
+def _find_midnights(days: Mapping[Instant, _Explained], last_day: Instant) -> None:
+    """Days in a row whose gaps cancel, with enough runs near each midnight to carry them."""
+    for first in days:
+        chain: list[_Explained] = []
+        carried = slack = ZERO
+        while (each := days.get(first + len(chain) * DAY)) and each.sum_of(*_VOLUME):
+            chain.append(each)
+            carried += each.sum_of(*_VOLUME)
+            slack += each.cell.slack
+            metered, following = each.cell.metered, days.get(each.cell.day + DAY)
+            cancels = len(chain) > 1 and abs(carried) <= slack
+            leaves_bill = each.cell.day == last_day and abs(carried + metered.last_slot) <= slack
+            if cancels or (leaves_bill and metered.last_slot):
+                for link in chain:
+                    link.rename(_VOLUME, "midnight", "billed on the neighbouring day")
+                break
+            earliest = following.cell.metered.first_hour if following else 0
+            if not -metered.last_hour - slack <= carried <= earliest + slack:
+                break
+
+
+def _find_incomplete(last_day: Sequence[_Explained]) -> None:
+    """The bill is short on its last day, and has nothing in full that ran later."""
+    short = [each for each in last_day if each.sum_of(*_VOLUME) < 0]
+    whole = [each.cell for each in last_day if each.sum_of(*_VOLUME) >= 0]
+    seen_until = max((c.metered.last_at for c in whole if c.metered.micros > c.slack), default=0)
+    for each in short:
+        if each.cell.metered.last_at > seen_until:
+            each.rename(_VOLUME, "incomplete_day", "the bill's last day is short")
