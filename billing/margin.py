@@ -14,6 +14,7 @@ from ledger.errors import InvalidRequest
 from ledger.events.config import ExchangeRateSet
 from ledger.instants import Instant, rfc3339
 from ledger.transaction import Transaction
+from projections.adjustments import adjustments_of
 from projections.config import config_of
 from projections.fields import Model, Time
 from projections.reports.spend import SpendQuery, spend
@@ -55,6 +56,10 @@ def margin_report(service: Service, ask: AskMargin) -> Report:
         row |= {"runs": runs, "billedMicros": dollars, "costMicros": cost}
         row["marginMicros"] = None if unconverted else dollars - cost
         rows.append({**row, "unconverted": unconverted} if unconverted else row)
+    nobody = {"plan": None} if column == "plan" else {"user": None, "team": None}
+    for provider, gap in service.run(lambda tx: list(adjustments_of(tx).within(ask.window))):
+        figures = {"runs": 0, "billedMicros": 0, "costMicros": gap, "marginMicros": -gap}
+        rows.append({**nobody, **figures, "adjustment": provider})
     rows.sort(key=lambda row: (row["marginMicros"] is None, row["marginMicros"] or 0, str(row)))
     return {"rows": rows}
 

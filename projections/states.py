@@ -2,6 +2,7 @@
 
 from ledger.state import State
 from projections.account import Account
+from projections.adjustments import RECONCILIATIONS, Adjustments
 from projections.config import CONFIG, Config
 
 ANSWERS = "answers"  # Idempotency keys of requests that have no user.
@@ -10,6 +11,7 @@ DELIVERIES = "deliveries"  # Attempts to send alerts.
 
 _SHARED: dict[str, type[State]] = {
     CONFIG: Config,
+    RECONCILIATIONS: Adjustments,
     ANSWERS: State,
     CATALOGUES: State,
     DELIVERIES: State,

@@ -1,0 +1,50 @@
+"""The gaps that the operator has accepted: at most one for each provider and day."""
+
+from collections.abc import Iterator
+from typing import NamedTuple, cast
+
+from ledger.events.base import Event
+from ledger.events.reconciliations import GapAccepted
+from ledger.instants import Instant
+from ledger.state import State
+from ledger.transaction import Transaction
+from projections.windows import Window
+from router.money import Micros
+
+RECONCILIATIONS = "reconciliations"
+
+
+class Adjustment(NamedTuple):
+    reconciliation: int
+    micros: Micros
+
+
+class Adjustments(State):
+    snapshot_topic = "adjustments.1"
+
+    days: dict[str, dict[Instant, Adjustment]] = {}  # By provider.
+    reasons: dict[int, str] = {}  # By reconciliation.
+
+    def apply(self, event: Event) -> None:
+        if isinstance(event, GapAccepted):
+            self.reasons[event.reconciliation] = event.reason
+            for provider, gaps in event.gaps.items():
+                self.days.setdefault(provider, {}).update(
+                    {day: Adjustment(event.reconciliation, gap) for day, gap in gaps.items()}
+                )
+
+    def of_reconciliation(self, version: int) -> list[Micros]:
+        """Those of its days that no later acceptance has replaced."""
+        standing = (each for days in self.days.values() for each in days.values())
+        return [each.micros for each in standing if each.reconciliation == version]
+
+    def within(self, window: Window) -> Iterator[tuple[str, Micros]]:
+        for provider, days in self.days.items():
+            if micros := sum(
+                a.micros for day, a in days.items() if window.start <= day < window.end
+            ):
+                yield provider, micros
+
+
+def adjustments_of(tx: Transaction) -> Adjustments:
+    return cast(Adjustments, tx.state(RECONCILIATIONS))
