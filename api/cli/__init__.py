@@ -2,7 +2,7 @@
 
 import click
 
-from api.cli import accounts, backup, keys, ledger, plans, prices, reports, runs, serve
+from api.cli import accounts, backup, keys, ledger, plans, prices, reconcile, reports, runs, serve
 from api.cli.support import json_option
 
 
@@ -19,6 +19,6 @@ def main() -> None:
     """
 
 
-for module in (serve, reports, runs, ledger, backup, accounts, plans, keys, prices):
+for module in (serve, reports, reconcile, runs, ledger, backup, accounts, plans, keys, prices):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -10,7 +10,14 @@ from fastapi.exceptions import RequestValidationError
 from msgspec.json import encode
 from starlette.exceptions import HTTPException
 
-from api.http import account_routes, operation_routes, plan_routes, report_routes, run_routes
+from api.http import (
+    account_routes,
+    operation_routes,
+    plan_routes,
+    reconcile_routes,
+    report_routes,
+    run_routes,
+)
 from api.http.access import Access
 from api.http.errors import error_answer
 from api.http.gate import Gate
@@ -60,6 +67,7 @@ def describe_api() -> FastAPI:
     )
     for module in (run_routes, account_routes, plan_routes, report_routes, operation_routes):
         api.include_router(module.router)
+    api.include_router(reconcile_routes.router)
     api.include_router(operation_routes.open_router)
     for kind in (RuntabError, RequestValidationError, HTTPException, Exception):
         api.add_exception_handler(kind, _on_error)
