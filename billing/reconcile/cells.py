@@ -17,7 +17,7 @@ SEARCHES = "web search"  # Stands for a model where the bill charges searches ap
 
 Counts = Counter[Unit]
 # Requests that were joined by id are kept apart by how they compare, so that they cannot cancel.
-Match = Literal["by_day", "same", "more", "fewer", "absent", "late"]
+Match = Literal["by_day", "same", "repriced", "more", "fewer", "absent", "late"]
 
 
 @dataclass(slots=True)

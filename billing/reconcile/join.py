@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from decimal import Decimal
 from itertools import islice
 from typing import Any
 
@@ -12,9 +13,11 @@ from billing.reconcile.names import Names
 from billing.reconcile.requests import Request
 from ledger.instants import DAY, Instant
 from ledger.storage.base import Session
+from router.money import MICROS_PER_UNIT
 
 _Call = Sequence[Any]
-_MEASURES, _COUNTS = 4, 7  # Where they start in a call.
+_MEASURES = 4  # Where they start in a call.
+_MICROS = Decimal(MICROS_PER_UNIT)
 _PAGE = 20_000
 
 
@@ -27,13 +30,15 @@ def join_requests(session: Session, side: BillSide, names: Names) -> list[Findin
         pairs: dict[tuple[Any, ...], list[tuple[Request, _Call]]] = defaultdict(list)
         alone: dict[tuple[Any, ...], list[_Call]] = defaultdict(list)
         for call in page:
-            response_id, at, provider, model = call[:_MEASURES]
+            response_id, at, provider, model, micros, _, _, fresh, output, read, written, _ = call
             day = at - at % DAY
             if request := take(response_id):
-                # The bill may not count searches, so the last of the counts is left out.
-                extra = sum(request[2]) - sum(call[_COUNTS:-1])
-                match = "more" if extra > 0 else "fewer" if extra else "same"
-                pairs[day, provider, model, match, request[0]].append((request, call))
+                kind, dollars, counts = request
+                if counts and (extra := sum(counts) - fresh - output - read - written):
+                    match = "more" if extra > 0 else "fewer"
+                else:
+                    match = "same" if -2 < int(dollars * _MICROS) - micros < 2 else "repriced"
+                pairs[day, provider, model, match, kind].append((request, call))
             else:
                 alone[day, provider, model, "late" if at > last_at else "absent"].append(call)
         for key, calls in alone.items():

@@ -12,7 +12,7 @@ from ledger.storage.base import Session
 from projections.reports.tables import RUNS, SLOT, TOTALS, UNREPORTED
 from projections.runs import run_id
 
-_PAGE = 20_000
+_PAGE = 2000  # Larger pages are slower: they fall out of the processor's cache.
 _RUNS_NAMED_A_DAY = 5
 _COUNTS: dict[Unit, str] = {
     "input": "input_tokens",

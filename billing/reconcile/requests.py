@@ -15,7 +15,7 @@ Request = tuple[int, Decimal, tuple[int, ...]]
 # What many requests share: file, day, model, whether batched, rounding, and the units counted.
 _Kind = tuple[int, Instant, str, bool | None, Decimal, tuple[Unit, ...]]
 
-_KEY_BITS = 2**60 - 1  # A third of an id's size. Two in a million ids collide once in 2M bills.
+_KEY_BITS = 2**60 - 1  # A third of an id's size. Among a million ids, the odds of a clash are 4e-7.
 _pack = Encoder().encode
 _unpack = Decoder(Request).decode
 

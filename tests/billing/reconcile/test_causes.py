@@ -203,6 +203,17 @@ def test_requests_are_joined_by_id(api):
     }
 
 
+def test_one_dear_request_is_not_lost_in_the_rounding_of_many(api):
+    used = {"model": "m", "provider": "openrouter", "inputTokens": 10}
+    at = "2026-02-01T12:00:00Z"
+    ok(api.record(*(record(str(n), at, 100, responseId=f"g{n}", **used) for n in range(2500))))
+    header = "generation_id,created_at,cost_total,tokens_prompt,tokens_completion,model_permaslug"
+    rows = [f"g{n},{at},{'0.000099' if n else '0.00015'},10,0,m" for n in range(2500)]
+    answer = reconcile(api, "\n".join([header, *rows]))
+    assert causes(answer) == {"price": 50, "rounding": -2499}
+    assert answer["findings"][0]["impliedMicrosPerMillion"] == 15_000_000
+
+
 def test_bill_with_no_models_is_compared_by_day(api):
     used = {"model": "gpt-5", "provider": "openai", "inputTokens": 80_000}
     ok(api.record(record("a", "2026-02-01T12:00:00Z", **used)))
