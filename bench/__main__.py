@@ -5,11 +5,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import bulk, growth, harness, plans, runs
+from bench import bulk, growth, harness, plans, reconcile, runs
 from tests.support import postgres
 
 BENCHMARKS = {
-    each.__name__: each for module in (runs, plans, growth, bulk) for each in module.BENCHMARKS
+    each.__name__: each
+    for module in (runs, plans, growth, bulk, reconcile)
+    for each in module.BENCHMARKS
 }
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
