@@ -5,12 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import bulk, growth, harness, plans, runs, stripe
+from bench import bulk, growth, harness, plans, reconcile, runs, stripe
 from tests.support import postgres
 
 BENCHMARKS = {
     each.__name__: each
-    for module in (runs, plans, growth, bulk, stripe)
+    for module in (runs, plans, growth, bulk, stripe, reconcile)
     for each in module.BENCHMARKS
 }
 

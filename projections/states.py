@@ -2,6 +2,7 @@
 
 from ledger.state import State
 from projections.account import Account
+from projections.adjustments import RECONCILIATIONS, Adjustments
 from projections.config import CONFIG, Config
 from projections.stripe_worker import STRIPE_WORKER, WorkerState
 
@@ -13,6 +14,7 @@ STRIPE_INBOX = "stripe-inbox"
 
 _SHARED: dict[str, type[State]] = {
     CONFIG: Config,
+    RECONCILIATIONS: Adjustments,
     ANSWERS: State,
     CATALOGUES: State,
     DELIVERIES: State,

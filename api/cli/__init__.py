@@ -2,7 +2,19 @@
 
 import click
 
-from api.cli import accounts, backup, keys, ledger, plans, prices, reports, runs, serve, stripe
+from api.cli import (
+    accounts,
+    backup,
+    keys,
+    ledger,
+    plans,
+    prices,
+    reconcile,
+    reports,
+    runs,
+    serve,
+    stripe,
+)
 from api.cli.support import json_option
 
 
@@ -19,6 +31,18 @@ def main() -> None:
     """
 
 
-for module in (serve, reports, runs, ledger, backup, accounts, plans, keys, prices, stripe):
+for module in (
+    serve,
+    reports,
+    reconcile,
+    runs,
+    ledger,
+    backup,
+    accounts,
+    plans,
+    keys,
+    prices,
+    stripe,
+):
     for command in module.COMMANDS:
         main.add_command(command)

@@ -16,6 +16,7 @@ from api.http import (
     account_routes,
     operation_routes,
     plan_routes,
+    reconcile_routes,
     report_routes,
     run_routes,
     stripe_routes,
@@ -74,6 +75,7 @@ def describe_api() -> FastAPI:
         account_routes,
         plan_routes,
         report_routes,
+        reconcile_routes,
         stripe_routes,
         operation_routes,
     ):
