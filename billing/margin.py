@@ -7,6 +7,7 @@ from typing_extensions import TypedDict
 
 from billing.accounts import named
 from billing.credits import Amount
+from billing.reconcile.accepted import accepted_gaps
 from billing.revenue import review_accounts
 from billing.service import Service
 from billing.spend import Report, Span
@@ -14,7 +15,6 @@ from ledger.errors import InvalidRequest
 from ledger.events.config import ExchangeRateSet
 from ledger.instants import Instant, rfc3339
 from ledger.transaction import Transaction
-from projections.adjustments import adjustments_of
 from projections.config import config_of
 from projections.fields import Model, Time
 from projections.reports.spend import SpendQuery, spend
@@ -57,7 +57,7 @@ def margin_report(service: Service, ask: AskMargin) -> Report:
         row["marginMicros"] = None if unconverted else dollars - cost
         rows.append({**row, "unconverted": unconverted} if unconverted else row)
     nobody = {"plan": None} if column == "plan" else {"user": None, "team": None}
-    for provider, gap in service.run(lambda tx: list(adjustments_of(tx).within(ask.window))):
+    for provider, gap in accepted_gaps(service, ask.window).items():
         figures = {"runs": 0, "billedMicros": 0, "costMicros": gap, "marginMicros": -gap}
         rows.append({**nobody, **figures, "adjustment": provider})
     rows.sort(key=lambda row: (row["marginMicros"] is None, row["marginMicros"] or 0, str(row)))

@@ -17,6 +17,12 @@ RECONCILIATIONS = "reconciliations"
 class Adjustment(NamedTuple):
     reconciliation: int
     micros: Micros
+    ledger_micros: Micros  # The day's cost in the ledger when it was reconciled.
+
+    def left(self, ledger_micros: Micros) -> Micros:
+        """Usage that is recorded or voided later closes the gap, and must not count twice."""
+        low, high = sorted((0, self.micros))
+        return min(max(self.micros - (ledger_micros - self.ledger_micros), low), high)
 
 
 class Adjustments(State):
@@ -30,7 +36,10 @@ class Adjustments(State):
             self.reasons[event.reconciliation] = event.reason
             for provider, gaps in event.gaps.items():
                 self.days.setdefault(provider, {}).update(
-                    {day: Adjustment(event.reconciliation, gap) for day, gap in gaps.items()}
+                    {
+                        day: Adjustment(event.reconciliation, gap, event.costs[provider][day])
+                        for day, gap in gaps.items()
+                    }
                 )
 
     def of_reconciliation(self, version: int) -> list[Micros]:
@@ -38,12 +47,11 @@ class Adjustments(State):
         standing = (each for days in self.days.values() for each in days.values())
         return [each.micros for each in standing if each.reconciliation == version]
 
-    def within(self, window: Window) -> Iterator[tuple[str, Micros]]:
+    def within(self, window: Window) -> Iterator[tuple[str, Instant, Adjustment]]:
         for provider, days in self.days.items():
-            if micros := sum(
-                a.micros for day, a in days.items() if window.start <= day < window.end
-            ):
-                yield provider, micros
+            for day, adjustment in days.items():
+                if adjustment.micros and window.start <= day < window.end:
+                    yield provider, day, adjustment
 
 
 def adjustments_of(tx: Transaction) -> Adjustments:

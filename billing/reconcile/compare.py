@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
 
+from billing.reconcile.accepted import provider_cost, provider_names
 from billing.reconcile.bill import Bill
 from billing.reconcile.bill_side import BillSide, add_up_bills
 from billing.reconcile.cells import ZERO, Finding
@@ -18,6 +19,7 @@ from billing.service import Service
 from ledger.instants import Instant
 from ledger.storage.base import Session
 from ledger.transaction import Transaction
+from router.money import Micros
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Comparison:
     metered: Decimal = ZERO
     findings: list[Finding] = field(default_factory=list)
     unreported_runs: dict[Instant, tuple[int, list[str]]] = field(default_factory=dict)
+    costs: dict[Instant, Micros] = field(default_factory=dict)
     unpriced_models: set[str] = field(default_factory=set)
 
 
@@ -45,7 +48,7 @@ def compare(service: Service, provider: str | None, bills: Sequence[Bill]) -> Co
     models = {cell.model for cell in side.cells.values()} | side.requests.models()
     names = Names(provider, models, lambda: service.read(service.pricer.catalogue))
     with service.reports.current() as session:
-        _add_metered(session, side, names)
+        found.costs = _add_metered(session, side, names, provider_names(service, provider))
         crossings = join_requests(session, side, names) if side.requests else []
         found.unreported_runs = {day: unreported_runs(session, day) for day in side.days}
     # What a crossing brought in from outside the bill's days is not metered in them.
@@ -59,13 +62,19 @@ def compare(service: Service, provider: str | None, bills: Sequence[Bill]) -> Co
     return found
 
 
-def _add_metered(session: Session, side: BillSide, names: Names) -> None:
-    for day in side.days:
-        for provider, model, total in day_totals(session, day):
+def _add_metered(
+    session: Session, side: BillSide, names: Names, plain: Names
+) -> dict[Instant, Micros]:
+    costs = {}
+    for day in sorted(side.days):
+        totals = list(day_totals(session, day))
+        costs[day] = provider_cost(plain, totals)
+        for provider, model, total in totals:
             if (name := names.on_bill(provider, model)) is not None:
                 cell = side.cells.at(day, name)
                 cell.metered.add(total)
                 cell.ledger_model = model
+    return costs
 
 
 def _explain(service: Service, side: BillSide, found: Comparison, tx: Transaction) -> None:

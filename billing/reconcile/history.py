@@ -82,7 +82,7 @@ def accept_gap(tx: Transaction, reconciliation: str, body: AcceptGap) -> Reconci
         raise InvalidRequest("provider: is needed to accept a gap; reconcile again and name it")
     stands = len(state.of_reconciliation(version)) == sum(map(len, event.gaps.values()))
     if not (stands and state.reasons[version] == body.reason):
-        tx.append(state, GapAccepted(tx.now, version, event.gaps, body.reason))
+        tx.append(state, GapAccepted(tx.now, version, event.gaps, event.costs, body.reason))
     return _answer(tx, version, event)
 
 

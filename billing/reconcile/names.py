@@ -31,13 +31,13 @@ class Names:
 
     def _on_bill(self, provider: str, model: str) -> str | None:
         """The bill's name for the model, or None if the usage is another provider's."""
-        if not self._is_bills_provider(provider, model):
+        if not self.is_bills_provider(provider, model):
             return None
         if billed := self._billed.get(model_key(model)):
             return billed
         return self._billed_by_listing.get(self._listing(model), model)
 
-    def _is_bills_provider(self, provider: str, model: str) -> bool:
+    def is_bills_provider(self, provider: str, model: str) -> bool:
         if self._provider in (None, provider_id(provider.lower())):
             return True
         if provider:

@@ -92,6 +92,7 @@ def _summarise(
         metered,
         dict(sorted(causes.items(), key=lambda cause: (-abs(cause[1]), cause[0]))),
         _gaps_by_day(found, billed - metered),
+        {each.provider or "": each.costs for each in found},
         any(each.valued for each in found),
     )
     return event, findings

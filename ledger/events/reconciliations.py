@@ -34,6 +34,7 @@ class BillReconciled(Event, frozen=True):
     metered_micros: Micros
     causes: dict[Cause, Micros]
     gaps: Gaps
+    costs: Gaps  # What the ledger had for those days, so that a later change can be told.
     valued: bool = False  # The bill had no money, so the ledger's prices stood in.
 
 
@@ -44,4 +45,5 @@ class GapAccepted(Event, frozen=True):
 
     reconciliation: int  # Its version.
     gaps: Gaps
+    costs: Gaps
     reason: str

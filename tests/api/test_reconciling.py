@@ -78,6 +78,18 @@ def test_accepted_gap_counts_once_in_margin_and_never_in_a_bill(api):
     assert (api.statement(), api.spend()) == (statement, spend)
 
 
+def test_usage_recorded_after_an_acceptance_shrinks_it(api, clock):
+    ok(accept(api, ok(upload(api, HEADER + "2026-03-10,claude-sonnet-4-5,app,3.00"))))
+    ok(
+        api.record(
+            record("a", clock.text(), DOLLAR), record("b", clock.text(), 9, provider="openai")
+        )
+    )
+    assert adjustments(api) == {"anthropic": -2 * DOLLAR}
+    ok(api.record(record("c", clock.text(), 5 * DOLLAR)))
+    assert adjustments(api) == {}
+
+
 def test_unusable_requests(api):
     assert "not a known format" in error(upload(api, "a,b\n1,2"), 422)["message"]
     error(upload(api, HEADER), 422)
