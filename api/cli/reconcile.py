@@ -53,8 +53,8 @@ def reconcile(
     """Compare a provider's bill with the ledger, and explain the gap.
 
     Reads the cost and usage exports of Anthropic and OpenAI, OpenRouter's activity, and FOCUS.
-    Give a usage export with a cost export to tell a price from more use. Where files overlap,
-    the later one counts. Exits with 1 if the gap is above the tolerance and not accepted.
+    Give a usage export with a cost export to tell a price from more use. A later file replaces the
+    rows that it repeats. Exits with 1 if the gap is above the tolerance and not accepted.
 
     Example: runtab reconcile cost.csv usage.csv --workspace Production
     """
@@ -66,6 +66,8 @@ def reconcile(
 
     options["service"] = options.pop("service_name")
     ask = parse(ReconcileOptions, **{to_camel(k): v for k, v in options.items()})
+    if accept is not None and accept.isspace():  # Before anything is recorded.
+        raise click.BadParameter("needs a reason", param_hint="--accept")
     with progress_bars() as stages:
         service.reports.catch_up(stages("Updating reports"))
         answer = report.reconcile(service, files, ask, stages("Reading the bill"))

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Literal
+from operator import itemgetter
+from typing import Any, Literal
 
 from msgspec import Struct
 
-from ledger.instants import Instant
+from ledger.instants import DAY, Instant
 
 Unit = Literal["input", "output", "cache_read", "cache_write", "cache_write_1h", "web_search"]
 Category = Literal["inference", "not_inference", "credit", "tax"]
@@ -31,16 +32,20 @@ class BillRow(Struct, gc=False):
 class Bill:
     """One file, or the pages of one report."""
 
+    name: str  # For messages.
     format: str
     provider: str | None  # As the price catalogue names it.
     digest: str  # SHA-256 of the bytes.
     has_money: bool
     per_request: bool
     rounding_dollars: Decimal  # The most that one row's amount can be off by.
-    # Reads the rows that the filters let through. It may be called more than once.
-    rows: Callable[[], Iterator[BillRow]]
-    # These are complete once `rows` has been read to its end.
+    # The rows that the filters let through, each with its cells. It may be called more than once.
+    entries: Callable[[], Iterator[tuple[BillRow, dict[str, Any]]]]
+    # These are complete once the rows have been read to their end.
     coverage: "Coverage"
+
+    def rows(self) -> Iterator[BillRow]:
+        return map(itemgetter(0), self.entries())
 
 
 @dataclass
@@ -48,3 +53,6 @@ class Coverage:
     file_rows: int = 0  # A table's data rows, idle days too, or JSON results. Before filters.
     start: Instant | None = None  # Of the span that the bill speaks of, idle buckets included.
     end: Instant | None = None
+    bucket: int = DAY  # How long a row lasts that does not give its end.
+    replaced_rows: int = 0  # By files given later.
+    replaced_dollars: Decimal = Decimal(0)

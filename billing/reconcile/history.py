@@ -7,7 +7,7 @@ from typing import Annotated, cast
 
 from msgspec.json import encode
 from msgspec.structs import replace
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from typing_extensions import TypedDict
 
 from ledger.errors import InvalidRequest, NotFound
@@ -53,8 +53,14 @@ class ListReconciliations(Model):
     """The id of the last one on the page before."""
 
 
+def _not_blank(reason: str) -> str:
+    if reason.isspace():
+        raise ValueError("must not be blank")
+    return reason
+
+
 class AcceptGap(Model):
-    reason: Text
+    reason: Annotated[Text, AfterValidator(_not_blank)]
 
 
 def day_name(day: Instant) -> str:

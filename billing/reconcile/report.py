@@ -18,7 +18,7 @@ from ledger.errors import InvalidRequest
 from ledger.events.reconciliations import BillReconciled, Cause, Gaps
 from ledger.instants import Instant
 from projections.reports.follower import Progress, unwatched
-from router.money import MAX_AMOUNT, Micros, round_half_up
+from router.money import MAX_AMOUNT, Micros, format_money, round_half_up
 
 _MILLION = 1_000_000
 _DIGITS = 100  # Bills have amounts with more than Decimal's usual 28.
@@ -48,9 +48,10 @@ def reconcile(
     paths: Sequence[Path],
     options: ReconcileOptions,
     on_progress: Progress = unwatched,
+    names: Sequence[str] = (),
 ) -> ReconcileAnswer:
     size = sum(path.stat().st_size for path in paths)
-    bills = open_bills(paths, options.for_reading(), lambda done: on_progress(done, size))
+    bills = open_bills(paths, options.for_reading(), lambda done: on_progress(done, size), names)
     with localcontext(prec=_DIGITS):
         found = [
             compare(service, provider, [bill for bill in bills if bill.provider == provider])
@@ -66,7 +67,10 @@ def reconcile(
         "withinTolerance": abs(summary["gapMicros"]) * 100 <= allowed,
         "findings": findings,
         "unreportedRuns": dict(sorted(_suspect_runs(found))),
-        "notes": [*dict.fromkeys(note for each in found for note in _notes(each))],
+        "notes": [
+            *dict.fromkeys(note for each in found for note in _notes(each)),
+            *_replacements(bills),
+        ],
     }
 
 
@@ -144,6 +148,14 @@ def _suspect_runs(found: Sequence[Comparison]) -> Iterator[tuple[str, list[str]]
         for day in {f.day for f in each.findings if f.cause == "unreported_usage"}:
             if runs := each.unreported_runs[day][1]:
                 yield day_name(day), runs
+
+
+def _replacements(bills: Sequence[Bill]) -> Iterator[str]:
+    for bill in bills:
+        if rows := bill.coverage.replaced_rows:
+            micros = round_half_up(bill.coverage.replaced_dollars * _MILLION)
+            worth = f" ({format_money(micros)})" if bill.has_money else ""
+            yield f"A later file replaced {rows:,} row{'s' * (rows > 1)} of {bill.name}{worth}."
 
 
 def _notes(found: Comparison) -> Iterator[str]:

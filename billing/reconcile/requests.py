@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
+from typing import Literal
 
 from msgspec.msgpack import Decoder, Encoder
 
@@ -30,21 +31,33 @@ class Requests:
     def __bool__(self) -> bool:
         return bool(self._kinds)
 
-    def hold(self, row: BillRow, file: int, rounding_dollars: Decimal) -> bool:
-        """Passes over what another file had. False if its own file has used the id already."""
+    def hold(
+        self, row: BillRow, file: int, rounding_dollars: Decimal
+    ) -> Literal["held", "repeated", "apart"]:
+        """Sums the rows of one id, but for what another file had, and for another model's."""
         key = hash(row.request_id) & _KEY_BITS
+        counts, start, dollars = row.counts or {}, row.start, row.dollars or ZERO
+        day, model = start - start % DAY, row.model or ANY_MODEL
         if key in self._packed:
-            return self._kinds[_unpack(self._packed[key])[0]][0] != file
-        counts, start = row.counts or {}, row.start
-        model = row.model or ANY_MODEL
-        kind = file, start - start % DAY, model, row.batch, rounding_dollars, tuple(counts)
+            held_kind, held_dollars, held_counts = _unpack(self._packed[key])
+            held_file, day, held_model, _, held_rounding, units = self._kinds[held_kind]
+            # A file may end between a request's input row and its output row.
+            if held_file != file and not (counts and units and counts.keys().isdisjoint(units)):
+                return "repeated"
+            if model and held_model and model != held_model:
+                return "apart"
+            sums = dict(zip(units, held_counts, strict=True))
+            counts = sums | {unit: sums.get(unit, 0) + count for unit, count in counts.items()}
+            file, model, dollars = held_file, held_model or model, dollars + held_dollars
+            rounding_dollars += held_rounding
+        kind = file, day, model, row.batch, rounding_dollars, tuple(counts)
         if (number := self._numbers.get(kind)) is None:
             number = self._numbers[kind] = len(self._kinds)
             self._kinds.append(kind)
-        self._packed[key] = _pack((number, row.dollars or ZERO, tuple(counts.values())))
+        self._packed[key] = _pack((number, dollars, tuple(counts.values())))
         if start > self.last_at:
             self.last_at = start
-        return True
+        return "held"
 
     def take(self, request_id: str) -> Request | None:
         packed = self._packed.pop(hash(request_id) & _KEY_BITS, None)

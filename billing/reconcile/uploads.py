@@ -1,6 +1,5 @@
 """Bills that come in a request, and are kept only while they are read."""
 
-import re
 from base64 import b64decode
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -43,7 +42,6 @@ def reconcile_upload(service: Service, body: UploadBills) -> ReconcileAnswer:
     with TemporaryDirectory() as folder:
         paths = []
         for number, file in enumerate(body.files):
-            name = re.sub(r"[^\w.-]", "_", file.name[-100:], flags=re.ASCII)
-            paths.append(Path(folder, f"{number + 1}-{name}"))
+            paths.append(Path(folder, str(number)))
             paths[-1].write_bytes(file.content(f"files[{number}]"))
-        return reconcile(service, paths, body)
+        return reconcile(service, paths, body, names=[file.name for file in body.files])

@@ -54,6 +54,8 @@ class TimeReader:
             raise UnreadableCell(_NOT_A_TIME) from error
         if written.tzinfo is None and self._zone is UTC:  # Attaching a zone is the slow part.
             return (written - _NAIVE_EPOCH) // _MICROSECOND
+        if written.tzinfo is None and _is_bare_date(text):  # It names a day, not a midnight.
+            return from_datetime(written.replace(tzinfo=UTC))
         return from_datetime(written if written.tzinfo else self._in_zone(written))
 
     def _as_written(self, text: str) -> datetime:
@@ -101,6 +103,10 @@ class TimeReader:
                 f"is skipped or repeated when the clocks change in {self._zone}; add its offset"
             )
         return moment
+
+
+def _is_bare_date(text: str) -> bool:
+    return ":" not in text and (len(text) <= len("2026-03-04") or not _ISO.fullmatch(text))
 
 
 def _split(text: str) -> re.Match[str] | None:

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 from zipfile import ZipFile
@@ -106,6 +106,8 @@ def _text_of(cell: Any) -> str:
     match value := cell.value:
         case None:
             return ""
+        case datetime() if value.time() == time.min and "h" not in cell.number_format.lower():
+            return value.date().isoformat()  # A sheet stores a bare date as its midnight.
         case datetime():
             return value.isoformat()
         case int() | float() if not isinstance(value, bool):

@@ -1,5 +1,6 @@
 """Bills that come as a table: CSV or .xlsx."""
 
+import re
 from dataclasses import replace
 from datetime import UTC
 from functools import partial
@@ -7,7 +8,7 @@ from pathlib import Path
 
 from billing.reconcile.readers import anthropic, focus, openai, openrouter
 from billing.reconcile.readers.layout import Layout
-from billing.reconcile.readers.mapped import mapped_layout
+from billing.reconcile.readers.mapped import in_dollars_only, mapped_layout
 from billing.reconcile.readers.options import ReadOptions
 from billing.reconcile.readers.source import Source
 from billing.tables import Table, heading_key, open_table
@@ -23,16 +24,22 @@ _LAYOUTS = (
     openrouter.ACTIVITY,
     focus.FOCUS,
 )
+_UTC_HEADING = re.compile(r"UTC|GMT|Utc|(?<![a-z])(?:utc|gmt)(?![a-z])")
 _UNKNOWN_FORMAT = (
     "not a known format of bill; name its columns with --column FIELD=HEADING, "
     "for date and amount at least, and give --amount-unit and --provider"
 )
 
 
-def open_export(path: Path, digest: str, options: ReadOptions, on_progress: OnProgress) -> Source:
+def open_export(
+    path: Path, name: str, digest: str, options: ReadOptions, on_progress: OnProgress
+) -> Source:
     mapped = mapped_layout(options) if options.columns else None
     layouts = (mapped,) if mapped else _LAYOUTS
-    conventions = replace(options.conventions, time_zone=options.conventions.time_zone or UTC)
+    # Known formats are in UTC, and so is a column that says so.
+    is_local = mapped and not _UTC_HEADING.search(options.columns["date"])
+    zone = options.conventions.time_zone if is_local else None
+    conventions = replace(options.conventions, time_zone=zone or UTC)
     try:
         table = open_table(
             path, conventions, lambda heading: any(each.column_for(heading) for each in layouts)
@@ -42,16 +49,17 @@ def open_export(path: Path, digest: str, options: ReadOptions, on_progress: OnPr
             headings = ", ".join(map(quoted, mapped.marks))
             raise InvalidRequest(f"no row has the headings {headings}; check --column") from error
         raise InvalidRequest(_UNKNOWN_FORMAT) from error
-    layout = _checked(mapped, table) if mapped else _recognised(table)
-    return Source(
-        path.name, digest, layout, partial(table.read, layout.column_for, (), on_progress)
-    )
-
-
-def _recognised(table: Table) -> Layout:
     keys = set(map(heading_key, filter(None, table.header.headings)))
-    if keys == set(map(heading_key, openai.BUCKET_HEADINGS)):  # An export of idle days alone.
-        return openai.DASHBOARD_COST
+    is_idle = not mapped and keys == set(map(heading_key, openai.BUCKET_HEADINGS))
+    if mapped:
+        layout = in_dollars_only(_checked(mapped, table), table.header)
+    else:
+        layout = openai.DASHBOARD_COST if is_idle else _recognised(table, keys)
+    records = partial(table.read, layout.column_for, (), on_progress)
+    return Source(name, digest, layout, records, is_idle)
+
+
+def _recognised(table: Table, keys: set[str]) -> Layout:
     for layout in _LAYOUTS:
         if layout.is_marked_by(keys):
             return layout

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from hashlib import sha256
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from billing.reconcile.readers.exports import open_export
 from billing.reconcile.readers.options import ReadOptions
 from billing.reconcile.readers.pages import read_page
 from billing.reconcile.readers.reports import join_pages
-from billing.reconcile.readers.source import bills_of, naming
+from billing.reconcile.readers.source import Source, bills_of, naming
 from billing.tables.files import OnProgress, open_bytes, read_opening
 from billing.tables.workbook import is_workbook
 from ledger.errors import InvalidRequest
@@ -20,7 +21,9 @@ _JSON_OPENING = re.compile(r'\{|\[\s*[]{"]')  # A table's title may start with a
 _BLOCK_BYTES = 2**20
 
 
-def open_bills(paths: Sequence[Path], options: ReadOptions, on_progress: OnProgress) -> list[Bill]:
+def open_bills(
+    paths: Sequence[Path], options: ReadOptions, on_progress: OnProgress, names: Sequence[str] = ()
+) -> list[Bill]:
     """`on_progress` gets the position in all the files together, as a bill's rows are read.
 
     A fault in a row, or a filter that matches none, may be raised only then.
@@ -29,16 +32,32 @@ def open_bills(paths: Sequence[Path], options: ReadOptions, on_progress: OnProgr
         raise InvalidRequest("--amount-unit goes with --column; a known format has its own unit")
     sources, pages, bytes_before = [], [], 0
     encoding = options.conventions.encoding
-    for digest, path in {_digest(path): path for path in paths}.items():
-        with naming(path.name):
+    named = zip(paths, names or [path.name for path in paths], strict=True)
+    files: dict[str, tuple[Path, str]] = {}
+    for path, name in named:
+        files.pop(digest := _digest(path), None)  # A file given twice counts where it came last.
+        files[digest] = path, name
+    for digest, (path, name) in files.items():
+        with naming(name):
             if _is_json(path, encoding):
-                pages.append(read_page(path, digest, encoding))
+                pages.append(read_page(path, name, digest, encoding))
             else:
-                sources.append(
-                    open_export(path, digest, options, _after(bytes_before, on_progress))
-                )
+                progress = _after(bytes_before, on_progress)
+                sources.append(open_export(path, name, digest, options, progress))
         bytes_before += path.stat().st_size
-    return [bill for source in (*sources, *join_pages(pages)) for bill in bills_of(source, options)]
+    sources += join_pages(pages)
+    return [bill for each in sources for bill in bills_of(_settled(each, sources), options)]
+
+
+def _settled(source: Source, sources: Sequence[Source]) -> Source:
+    """Among usage exports, an idle one is not a bill for nothing."""
+    provider = source.layout.provider
+    busy = [
+        each.layout for each in sources if not each.is_idle and each.layout.provider == provider
+    ]
+    if source.is_idle and busy and not any(layout.has_money for layout in busy):
+        return replace(source, layout=replace(source.layout, has_money=False))
+    return source
 
 
 def _digest(path: Path) -> str:

@@ -63,7 +63,8 @@ FOCUS = Layout(
     columns={
         **text_columns("ProviderName", "ServiceProviderName", "HostProviderName", "ServiceName"),
         **text_columns("ChargeCategory", "ChargeDescription", "ConsumedUnit"),
-        **text_columns("SubAccountName", "SubAccountId"),
+        **text_columns("SubAccountName", "SubAccountId", "BillingAccountId"),
+        **text_columns("ChargeClass", "BillingPeriodStart"),
         "BillingCurrency": Column("currency", "currency"),
         "BilledCost": Column("dollars", "dollars"),
         "ChargePeriodStart": Column("start", "instant"),

@@ -1,13 +1,26 @@
 """Any other table, read through the operator's own mapping of its columns."""
 
+import re
+from dataclasses import replace
 from functools import partial
 
 from billing.reconcile.bill import BillRow
 from billing.reconcile.readers.layout import Layout, Values, in_dollars, unit_named
 from billing.reconcile.readers.options import AmountUnit, ReadOptions
 from billing.tables import Column, heading_key
-from billing.tables.errors import UnreadableCell, quoted
+from billing.tables.errors import UnreadableCell, at_line, quoted
+from billing.tables.header import Header
+from billing.tables.numbers import not_in_dollars
 from ledger.errors import InvalidRequest
+
+_CURRENCY_HEADING = re.compile(r".*currency(?:code)?|ccy|curr|währung|devise|moneda|valuta")
+# Listed, since any three capitals would take in NET, VAT and API.
+_OTHER_CURRENCY = re.compile(
+    r"[€£¥₹₩₽₺₪₫฿]|\b(?!US)[A-Z]{1,2}\$|(?<![a-z])(?:euros?|pounds|yen|yuan|rupees|AED|ARS|AUD|BGN"
+    r"|BRL|CAD|CHF|CLP|CNY|COP|CZK|DKK|EGP|EUR|GBP|HKD|HUF|IDR|ILS|INR|ISK|JPY|KES|KRW|MXN|MYR|NGN"
+    r"|NOK|NZD|PEN|PHP|PKR|PLN|RMB|RON|RUB|SAR|SEK|SGD|THB|TRY|TWD|UAH|VND|ZAR)(?![a-z])",
+    re.IGNORECASE,
+)
 
 
 def mapped_layout(options: ReadOptions) -> Layout:
@@ -38,6 +51,22 @@ def mapped_layout(options: ReadOptions) -> Layout:
         to_row=partial(_row, unit),
         per_request="request" in headings,
     )
+
+
+def in_dollars_only(layout: Layout, header: Header) -> Layout:
+    """Heeds what the table says of its currency, even where the mapping leaves that out."""
+    amount = heading_key(layout.heading_of("amount"))
+    heading = next(each for each in header.headings if each and heading_key(each) == amount)
+    if other := _OTHER_CURRENCY.search(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading)):
+        raise at_line(header.line, f"column {quoted(heading)} {not_in_dollars(other[0].upper())}")
+    if "usd" in amount or any(each.name == "currency" for each in layout.columns.values()):
+        return layout
+    currencies = {
+        each: Column(f"currency {each}", "currency")
+        for each in header.headings
+        if _CURRENCY_HEADING.fullmatch(heading_key(each))
+    }
+    return replace(layout, columns={**currencies, **layout.columns})
 
 
 def _row(amount_unit: AmountUnit, values: Values) -> BillRow:

@@ -11,6 +11,7 @@ import msgspec
 
 from billing.reconcile.readers import anthropic, openai
 from billing.reconcile.readers.layout import Layout, Values
+from billing.reconcile.readers.period import check_period
 from billing.tables import Conventions, heading_key
 from billing.tables.cells import cell_parsers
 from billing.tables.errors import UnreadableCell, at_line, quoted
@@ -42,7 +43,7 @@ class Page:
     results: list[dict[str, str]]  # With the groupings that no layout reads.
 
 
-def read_page(path: Path, digest: str, encoding: str) -> Page:
+def read_page(path: Path, name: str, digest: str, encoding: str) -> Page:
     if path.stat().st_size > MAX_JSON_BYTES:
         raise InvalidRequest(
             f"a JSON file may have {MAX_JSON_BYTES // 2**20} MiB at most; save it as smaller pages"
@@ -60,7 +61,7 @@ def read_page(path: Path, digest: str, encoding: str) -> Page:
     results = [bucket | result for _, bucket, result in entries if result]
     layout = _recognised(document, set(entries[0][1]).union(*results), is_idle=not results)
     records = [(at, _values(at, bucket | result, layout)) for at, bucket, result in entries]
-    return Page(path.name, digest, layout, bool(document.has_more), not results, records, results)
+    return Page(name, digest, layout, bool(document.has_more), not results, records, results)
 
 
 def _entries(document: _Document) -> Iterator[tuple[str, dict[str, str], dict[str, str]]]:
@@ -105,4 +106,8 @@ def _values(place: str, fields: dict[str, str], layout: Layout) -> Values:
     for name in ("start", "end"):
         if name not in values:
             raise InvalidRequest(f"{place} has no {layout.heading_of(name)}")
+    try:
+        check_period(values["start"], values["end"])
+    except UnreadableCell as problem:
+        raise InvalidRequest(f"{place}: {problem}") from problem
     return values

@@ -52,6 +52,7 @@ def _source(report: list[Page]) -> Source:
         digest=digests if len(report) == 1 else sha256(digests.encode()).hexdigest(),
         layout=_leader(report).layout,
         records=partial(_records, report),
+        is_idle=_leader(report).is_idle,
     )
 
 

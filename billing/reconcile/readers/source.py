@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
+from billing.catalogue import provider_id
 from billing.reconcile.bill import Bill, BillRow, Coverage
 from billing.reconcile.readers.filters import Filters
 from billing.reconcile.readers.focus import provider_named
-from billing.reconcile.readers.layout import Layout, Records
+from billing.reconcile.readers.layout import Layout, Records, Values
 from billing.reconcile.readers.options import ReadOptions
+from billing.reconcile.readers.period import check_period
 from billing.tables.errors import UnreadableCell, at_line, quoted
 from ledger.errors import InvalidRequest
 from ledger.instants import DAY, HOUR, NEVER
@@ -21,6 +23,7 @@ class Source:
     digest: str
     layout: Layout
     records: Callable[[], Records]
+    is_idle: bool = False  # It has only times, so it may be of costs or of usage.
 
 
 @contextmanager
@@ -41,13 +44,14 @@ def bills_of(source: Source, options: ReadOptions) -> list[Bill]:
         coverage = Coverage()
         bills.append(
             Bill(
+                name=source.name,
                 format=layout.name,
                 provider=provider,
                 digest=source.digest,
                 has_money=layout.has_money,
                 per_request=layout.per_request,
                 rounding_dollars=layout.rounding_dollars,
-                rows=partial(_rows, source, options, provider, coverage),
+                entries=partial(_entries, source, options, provider, coverage),
                 coverage=coverage,
             )
         )
@@ -72,7 +76,7 @@ def _providers(source: Source, options: ReadOptions) -> list[str | None]:
     elif layout.provider:
         found = {layout.provider}
     else:
-        return [options.provider and options.provider.lower()]
+        return [provider_id((options.provider or "").strip().lower())]
     if options.provider is None:
         return [*sorted(found)]
     if (wanted := provider_named(options.provider)) not in found:
@@ -82,13 +86,14 @@ def _providers(source: Source, options: ReadOptions) -> list[str | None]:
     return [wanted]
 
 
-def _rows(
+def _entries(
     source: Source, options: ReadOptions, provider: str | None, coverage: Coverage
-) -> Iterator[BillRow]:
+) -> Iterator[tuple[BillRow, Values]]:
     layout = source.layout
     to_row, provider_of = layout.to_row, layout.provider_of
     filters = Filters(layout, options)
-    file_rows, first, last, end, within_days = 0, NEVER, -NEVER, -NEVER, False
+    file_rows, first, last, end, bucket = 0, NEVER, -NEVER, -NEVER, DAY
+    checked = -NEVER  # The period is sound up to here, so most rows need no check.
     with naming(source.name):
         for place, values in source.records():
             try:
@@ -104,18 +109,26 @@ def _rows(
                 continue
             start = values["start"]
             if start < first:
-                first = start
+                first, checked = start, -NEVER
             if start > last:
                 last = start
             if "end" in values:
                 end = max(end, values["end"])
-            within_days = within_days or start % DAY != 0
+            if last > checked or end > checked:
+                latest = max(end, last + 1)
+                try:
+                    check_period(first, latest)
+                except UnreadableCell as problem:
+                    raise _fault(place, str(problem)) from problem
+                checked = (latest - 1) // DAY * DAY + DAY - 1
+            if bucket > 1 and start % bucket:
+                bucket = 1 if layout.per_request or start % HOUR else HOUR
             if row is not None and (not filters.wanted or filters.let_through(values)):
-                yield row
+                yield row, values
         filters.check_matched()
-    coverage.file_rows = file_rows
+    coverage.file_rows, coverage.bucket = file_rows, bucket
     if first != NEVER:
-        last_bucket = DAY if not within_days else 1 if layout.per_request else HOUR - last % HOUR
+        last_bucket = DAY if bucket == DAY else 1 if layout.per_request else HOUR - last % HOUR
         coverage.start, coverage.end = first, end if end > last else last + last_bucket
 
 
