@@ -9,6 +9,7 @@ from billing.reconcile.rate_card import RateCard, UnitRates, worth
 from ledger.events.reconciliations import Cause
 
 _CACHE: tuple[Unit, ...] = ("cache_read", "cache_write")
+_RATE_ERROR = Decimal("0.01")  # The most that rounding may have moved a rate that is shown.
 
 
 def explain(cell: Cell, card: RateCard) -> list[Finding]:
@@ -18,7 +19,7 @@ def explain(cell: Cell, card: RateCard) -> list[Finding]:
     if not (metered.micros or metered.counts.total() or metered.unpriced):
         if gap < 0:
             return [cell.finding("credit", gap, "a negative charge")]
-        return [cell.finding("unreported_usage", gap, "the ledger has none of it")]
+        return [cell.finding("unreported_usage", gap, _lacking(cell))]
     if not (billed.micros or billed.counts.total()):
         cause: Cause = "incomplete_day" if cell.match == "late" else "missing_from_bill"
         return [cell.finding(cause, gap, "the bill has none of it")]
@@ -42,11 +43,19 @@ def explain(cell: Cell, card: RateCard) -> list[Finding]:
     return [*found, *_prices(cell, rates, rest)]
 
 
+def _lacking(cell: Cell) -> str:
+    if not cell.unpaired:
+        return "the ledger has none of it"
+    said = f"{cell.unpaired:,} request{'s' * (cell.unpaired > 1)} not in the ledger"
+    more = ", …" if cell.unpaired > len(cell.unpaired_ids) else ""
+    return f"{said}: {', '.join(cell.unpaired_ids)}{more}" if cell.unpaired_ids else said
+
+
 def _rest(cell: Cell, found: list[Finding]) -> Decimal:
     return cell.gap - sum(each.micros for each in found)
 
 
-def _extra_counts(cell: Cell) -> Counts:
+def extra_counts(cell: Cell) -> Counts:
     """The bill's counts less the ledger's, in the units that both can tell apart."""
     extra, metered = cell.billed.counts.copy(), cell.metered.counts.copy()
     if "cache_write_1h" in extra:
@@ -64,14 +73,14 @@ def _implied_rates(cell: Cell) -> UnitRates:
     billed, metered = cell.billed, cell.metered
     side = billed if billed.counts.total() else metered
     rates = dict.fromkeys(
-        ("input", *_CACHE, *_extra_counts(cell)), side.micros / side.counts.total()
+        ("input", *_CACHE, *extra_counts(cell)), side.micros / side.counts.total()
     )
     counts = billed.counts
     return rates | {u: micros / counts[u] for u, micros in billed.unit_micros.items() if counts[u]}
 
 
 def _volume(cell: Cell, rates: UnitRates) -> Iterator[Finding]:
-    extra = _extra_counts(cell)
+    extra = extra_counts(cell)
     for unit in _CACHE:
         if extra[unit] * extra["input"] < 0:  # One side has as cached what the other has not.
             moved = min(extra[unit], -extra["input"], key=abs)
@@ -89,7 +98,7 @@ def _volume(cell: Cell, rates: UnitRates) -> Iterator[Finding]:
             yield cell.finding("missing_from_bill", count * rates[unit], why, unit)
 
 
-def _is_at_plain_rates(cell: Cell, rates: UnitRates) -> bool:
+def is_at_plain_rates(cell: Cell, rates: UnitRates) -> bool:
     return abs(cell.metered.micros - worth(cell.metered.counts, rates)) <= cell.metered.runs + 1
 
 
@@ -117,7 +126,7 @@ def _special_rates(
     for chosen in (*([each] for each in shown), shown):
         if abs(rest - sum(each.micros for each in chosen)) <= cell.slack:
             return chosen
-    return shown if _is_at_plain_rates(cell, rates) else []
+    return shown if is_at_plain_rates(cell, rates) else []
 
 
 def _prices(cell: Cell, rates: UnitRates | None, rest: Decimal) -> Iterator[Finding]:
@@ -127,7 +136,8 @@ def _prices(cell: Cell, rates: UnitRates | None, rest: Decimal) -> Iterator[Find
         if rates and (count := billed.counts[unit]) and (extra := micros - count * rates[unit]):
             ours = rates[unit].normalize()
             why = f"the ledger has ${ours:f} a million"
-            by_unit.append(cell.finding("price", extra, why, unit, micros / count))
+            rate = _shown_rate(micros, count, billed.unit_slack[unit])
+            by_unit.append(cell.finding("price", extra, why, unit, rate))
     by_unit = [each for each in by_unit if abs(each.micros) > cell.slack / len(billed.unit_micros)]
     left = rest - sum(each.micros for each in by_unit)
     if by_unit and abs(left) <= cell.slack:
@@ -135,6 +145,28 @@ def _prices(cell: Cell, rates: UnitRates | None, rest: Decimal) -> Iterator[Find
         yield from (each._replace(cause="cache_rate") if is_cache else each for each in by_unit)
         yield cell.finding("rounding", left)
         return
-    expected, tokens = billed.micros - rest, billed.counts.total()
-    ratio = f"{billed.micros / expected:.3f} times the ledger's price" if expected > 0 else None
-    yield cell.finding("price", rest, ratio, None, billed.micros / tokens if tokens else None)
+    ratio = _price_ratio(cell, rates, rest)
+    why_all = f"{ratio:.3f} times the ledger's price" if ratio else None
+    rate = _shown_rate(billed.micros, billed.counts.total(), billed.slack)
+    yield cell.finding("price", rest, why_all, None, rate)
+
+
+def _price_ratio(cell: Cell, rates: UnitRates | None, rest: Decimal) -> Decimal | None:
+    """What the bill would charge for the ledger's tokens, over what the ledger did."""
+    metered = cell.metered
+    if metered.micros <= 0:
+        return None
+    if not rates:  # The other tokens were taken out at the bill's own rates.
+        return (metered.micros + rest) / metered.micros
+    ours = worth(metered.counts, rates)
+    theirs = ours + cell.gap - rest
+    return cell.billed.micros / theirs * ours / metered.micros if theirs > 0 else None
+
+
+def _shown_rate(micros: Decimal, count: int, slack: Decimal) -> Decimal | None:
+    """The shortest rate that the bill's rounding allows, or None if it allows too many."""
+    if not count or slack > abs(micros) * _RATE_ERROR:
+        return None
+    rate = micros / count
+    shorter = (round(rate, digits - rate.adjusted()) for digits in range(12))
+    return next((each for each in shorter if abs(each * count - micros) <= slack), rate)

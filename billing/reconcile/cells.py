@@ -26,6 +26,7 @@ class Billed:
     slack: Decimal = ZERO  # How far the bill's own rounding may have moved it.
     counts: Counts = field(default_factory=Counter)
     unit_micros: dict[Unit, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
+    unit_slack: dict[Unit, Decimal] = field(default_factory=lambda: defaultdict(Decimal))
     batch_micros: Decimal = ZERO
     batch_counts: Counts = field(default_factory=Counter)
     lacks_counts: bool = False  # Some of its money came with no count.
@@ -38,6 +39,7 @@ class Billed:
             self.slack += rounding_dollars * MICROS_PER_UNIT
             if row.unit:
                 self.unit_micros[row.unit] += micros
+                self.unit_slack[row.unit] += rounding_dollars * MICROS_PER_UNIT
             if row.batch:
                 self.batch_micros += micros
             if micros and not row.counts:
@@ -93,6 +95,8 @@ class Cell:
     billed: Billed = field(default_factory=Billed)
     metered: Metered = field(default_factory=Metered)
     ledger_model: str | None = None  # The name under which the ledger priced it.
+    unpaired: int = 0  # The bill's requests that no call of the ledger has the id of.
+    unpaired_ids: list[str] = field(default_factory=list)  # The first few.
 
     @property
     def gap(self) -> Decimal:

@@ -1,6 +1,6 @@
 """Compares bills with the ledger, one provider at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import partial
@@ -13,13 +13,18 @@ from billing.reconcile.grain import align, supply_counts, value_at_ledger_prices
 from billing.reconcile.join import join_requests
 from billing.reconcile.ledger_side import day_totals, unreported_runs
 from billing.reconcile.names import Names
-from billing.reconcile.patterns import explain_all
+from billing.reconcile.patterns import Silent, explain_all
 from billing.reconcile.rate_card import RateCard
 from billing.service import Service
+from ledger.events.runs import RunAdmitted
 from ledger.instants import Instant
 from ledger.storage.base import Session
 from ledger.transaction import Transaction
+from projections.runs import run_id
 from router.money import Micros
+
+_RUNS_NAMED_A_DAY = 5
+_PLAUSIBLE = 10  # An unreported run may have cost this many mean runs, or this many holds.
 
 
 @dataclass
@@ -49,8 +54,8 @@ def compare(service: Service, provider: str | None, bills: Sequence[Bill]) -> Co
     names = Names(provider, models, lambda: service.read(service.pricer.catalogue))
     with service.reports.current() as session:
         found.costs = _add_metered(session, side, names, provider_names(service, provider))
-        crossings = join_requests(session, side, names) if side.requests else []
-        found.unreported_runs = {day: unreported_runs(session, day) for day in side.days}
+        crossings = join_requests(session, side, names, costs) if side.requests else []
+        runs = {day: unreported_runs(session, day) for day in side.days}
     # What a crossing brought in from outside the bill's days is not metered in them.
     found.metered = sum((cell.metered.micros for cell in side.cells.values()), ZERO)
     found.metered -= sum(each.micros for each in crossings)
@@ -58,7 +63,8 @@ def compare(service: Service, provider: str | None, bills: Sequence[Bill]) -> Co
     found.billed = sum((each.micros for each in found.findings), ZERO)
     found.findings += crossings
     if side.days:
-        service.read(partial(_explain, service, side, found))
+        silent = service.read(partial(_silent_runs, side, names, runs, found))
+        service.read(partial(_explain, service, side, silent, found))
     return found
 
 
@@ -77,11 +83,40 @@ def _add_metered(
     return costs
 
 
-def _explain(service: Service, side: BillSide, found: Comparison, tx: Transaction) -> None:
+def _silent_runs(
+    side: BillSide,
+    names: Names,
+    runs: Mapping[Instant, list[tuple[str, int]]],
+    found: Comparison,
+    tx: Transaction,
+) -> dict[Instant, Silent]:
+    """Keeps the unreported runs that could be this provider's, and bounds what they cost."""
+    mean = found.metered / max(sum(cell.metered.runs for cell in side.cells.values()), 1)
+    silent = {}
+    for day, addresses in runs.items():
+        holds = {
+            run_id(*address): event.hold.micros
+            for address in addresses
+            if isinstance(event := tx.event(*address), RunAdmitted)
+            and names.could_serve(event.ask.provider, event.ask.model)
+        }
+        found.unreported_runs[day] = len(holds), list(holds)[:_RUNS_NAMED_A_DAY]
+        likely = sum((max(mean, Decimal(hold)) for hold in holds.values()), ZERO)
+        silent[day] = Silent(len(holds), _PLAUSIBLE * likely)
+    return silent
+
+
+def _explain(
+    service: Service,
+    side: BillSide,
+    silent: Mapping[Instant, Silent],
+    found: Comparison,
+    tx: Transaction,
+) -> None:
     card = RateCard(service, tx, found.provider)
-    if found.valued:
-        found.unpriced_models = value_at_ledger_prices(side.cells, card, side.days)
     found.billed += sum(cell.billed.micros for cell in side.cells.values())
     found.findings += align(side.cells, card)
-    silent_runs = {day: count for day, (count, _) in found.unreported_runs.items()}
-    found.findings += explain_all(side.cells, card, max(side.days), silent_runs)
+    if found.valued:  # After aligning, so that each count is beside the cost it is valued from.
+        found.unpriced_models = value_at_ledger_prices(side.cells, card, side.days)
+        found.billed += sum(cell.billed.micros for cell in side.cells.values())
+    found.findings += explain_all(side.cells, card, max(side.days), silent)

@@ -2,10 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from decimal import Decimal
 
 from billing.reconcile.bill_side import BillSide
-from billing.reconcile.cells import ANY_MODEL, SEARCHES, ZERO, Billed, Cells, Finding
-from billing.reconcile.rate_card import RateCard, worth
+from billing.reconcile.causes import extra_counts, is_at_plain_rates
+from billing.reconcile.cells import ANY_MODEL, SEARCHES, ZERO, Billed, Cell, Cells, Finding
+from billing.reconcile.rate_card import RateCard, UnitRates, worth
 from ledger.events.reconciliations import Cause
 from ledger.instants import Instant
 
@@ -27,15 +29,26 @@ def value_at_ledger_prices(cells: Cells, card: RateCard, days: set[Instant]) -> 
             continue
         billed.valued = True
         if rates := card.rates(cell):
-            batch = billed.batch_counts
-            billed.micros = worth(billed.counts - batch, rates)
-            if batch:
-                billed.micros += worth(batch, card.rates(cell, batch=True) or rates)
+            billed.micros = _value(cell, card, rates)
         elif metered.micros and metered.counts.total():
             billed.micros = metered.micros * billed.counts.total() / metered.counts.total()
         else:
             unpriced.add(cell.model or "no model")
     return unpriced
+
+
+def _value(cell: Cell, card: RateCard, rates: UnitRates) -> Decimal:
+    """Starts from the metered cost, as a day's counts hide long contexts and dated prices."""
+    counts, batch, metered = cell.billed.counts, cell.billed.batch_counts, cell.metered
+    batch_rates = (card.rates(cell, batch=True) if batch else None) or rates
+    saving = worth(batch, rates) - worth(batch, batch_rates)
+    if metered.unpriced or not metered.counts.total():
+        return worth(counts, rates) - saving
+    micros = metered.micros + worth(extra_counts(cell), rates)
+    if is_at_plain_rates(cell, rates):  # Otherwise the ledger may have counted these already.
+        premium = counts["cache_write_1h"] * (rates["cache_write_1h"] - rates["cache_write"])
+        micros += premium - saving
+    return max(micros, ZERO)
 
 
 def align(cells: Cells, card: RateCard) -> Iterator[Finding]:
@@ -50,20 +63,24 @@ def align(cells: Cells, card: RateCard) -> Iterator[Finding]:
             for key, cell in cells.items()
             if cell.day == day and cell.match == "by_day" and cell is not lump
         }
+        uncounted = [key for key, c in parts.items() if not (c.billed.micros or c.billed.counts)]
         if day in counted and not lump.billed.counts:
             # The money is the whole day's, but a usage export has the counts of each model.
             value_at_ledger_prices(cells, card, {day})
             valued = sum(
                 (each.billed.micros for each in parts.values() if each.billed.valued), ZERO
             )
-            rest, slack = lump.billed.micros - valued, lump.slack
+            rest = lump.billed.micros - valued
+            slack = lump.slack + sum(each.metered.runs for each in parts.values())
+            if abs(rest) > slack:  # The export may leave out whole products, such as embeddings.
+                for key in uncounted:
+                    rest -= cells.pop(key).metered.micros
             lump.billed = Billed()
             cause: Cause = "rounding" if abs(rest) <= slack else "unexplained"
             yield lump.finding(cause, rest, "the cost is not its tokens at the ledger's prices")
         else:
-            for key, cell in parts.items():
-                if not (cell.billed.micros or cell.billed.counts):
-                    lump.metered.add(cells.pop(key).metered)
+            for key in uncounted:
+                lump.metered.add(cells.pop(key).metered)
 
 
 def _separate_searches(cells: Cells, card: RateCard) -> None:

@@ -3,9 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
+from billing.reconcile.bill import Bill
 from billing.reconcile.bill_side import BillSide
 from billing.reconcile.cells import Finding, Match, Metered
 from billing.reconcile.ledger_side import identified_calls, metered
@@ -19,13 +20,17 @@ _Call = Sequence[Any]
 _MEASURES = 4  # Where they start in a call.
 _MICROS = Decimal(MICROS_PER_UNIT)
 _PAGE = 20_000
+_IDS_NAMED = 3
+_ROWS_SEARCHED = 10_000
 
 
-def join_requests(session: Session, side: BillSide, names: Names) -> list[Finding]:
+def join_requests(
+    session: Session, side: BillSide, names: Names, bills: Sequence[Bill]
+) -> list[Finding]:
     """Moves paired calls out of the daily cells. Returns the ones billed on another day."""
     crossings: list[Finding] = []
     unpaired: dict[tuple[Instant, str, str, Match], Metered] = defaultdict(Metered)
-    take, last_at, has_pairs = side.requests.take, side.requests.last_at, False
+    take, last_at, pair_count = side.requests.take, side.requests.last_at, 0
     for page in identified_calls(session, min(side.days) - DAY, max(side.days) + 2 * DAY):
         pairs: dict[tuple[Any, ...], list[tuple[Request, _Call]]] = defaultdict(list)
         alone: dict[tuple[Any, ...], list[_Call]] = defaultdict(list)
@@ -45,12 +50,14 @@ def join_requests(session: Session, side: BillSide, names: Names) -> list[Findin
             unpaired[key].add(_add_up(calls))
         for key, paired in pairs.items():
             crossings += _move_pairs(side, names, paired, *key[:-1])
-            has_pairs = True
+            pair_count += len(paired)
     # With no pair at all, the ledger's ids are not the bill's, and prove nothing.
-    for (day, provider, model, alone_as), total in unpaired.items() if has_pairs else ():
+    for (day, provider, model, alone_as), total in unpaired.items() if pair_count else ():
         if day in side.days and (name := names.on_bill(provider, model)) is not None:
             side.cells.at(day, name).metered.add(total, -1)
             side.cells.at(day, name, alone_as).metered.add(total)
+    if pair_count < sum(bill.coverage.file_rows for bill in bills):
+        _name_unpaired_requests(side, bills)
     _add_unpaired_requests(side)
     return crossings
 
@@ -82,6 +89,17 @@ def _add_up(calls: Sequence[_Call]) -> Metered:
     return total
 
 
+def _name_unpaired_requests(side: BillSide, bills: Sequence[Bill]) -> None:
+    """Ids are held only as hashes, so the first rows are read again for them."""
+    rows = chain.from_iterable(bill.rows() for bill in bills if bill.per_request)
+    for row in islice(rows, _ROWS_SEARCHED):
+        if row.request_id and (request := side.requests.take(row.request_id)):
+            cell = side.requests.add_to(side.cells, "by_day", [request])
+            cell.unpaired += 1
+            if len(cell.unpaired_ids) < _IDS_NAMED:
+                cell.unpaired_ids.append(row.request_id)
+
+
 def _add_unpaired_requests(side: BillSide) -> None:
     rest = side.requests.take_rest()
     while page := list(islice(rest, _PAGE)):
@@ -89,4 +107,4 @@ def _add_unpaired_requests(side: BillSide) -> None:
         for request in page:
             by_kind[request[0]].append(request)
         for requests in by_kind.values():
-            side.requests.add_to(side.cells, "by_day", requests)
+            side.requests.add_to(side.cells, "by_day", requests).unpaired += len(requests)

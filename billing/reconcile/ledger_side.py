@@ -10,10 +10,9 @@ from billing.reconcile.cells import Metered
 from ledger.instants import DAY, HOUR, Instant
 from ledger.storage.base import Session
 from projections.reports.tables import RUNS, SLOT, TOTALS, UNREPORTED
-from projections.runs import run_id
 
 _PAGE = 2000  # Larger pages are slower: they fall out of the processor's cache.
-_RUNS_NAMED_A_DAY = 5
+_UNREPORTED_A_DAY = 1000  # Each takes a read of the log.
 _COUNTS: dict[Unit, str] = {
     "input": "input_tokens",
     "output": "output_tokens",
@@ -64,11 +63,11 @@ def identified_calls(session: Session, start: Instant, end: Instant) -> Iterator
         start = stop
 
 
-def unreported_runs(session: Session, day: Instant) -> tuple[int, list[str]]:
-    """How many of the day's `app` runs never reported usage, and the ids of the first few."""
+def unreported_runs(session: Session, day: Instant) -> list[tuple[str, int]]:
+    """The account and number of the day's first `app` runs that never reported usage."""
     found = session.query(
-        f"SELECT count(*) OVER (), account, run FROM {RUNS} WHERE {UNREPORTED}"
-        f" AND at >= ? AND at < ? ORDER BY at, account, run LIMIT {_RUNS_NAMED_A_DAY}",
+        f"SELECT account, run FROM {RUNS} WHERE {UNREPORTED}"
+        f" AND at >= ? AND at < ? ORDER BY at, account, run LIMIT {_UNREPORTED_A_DAY}",
         *(day, day + DAY),
     )
-    return found[0][0] if found else 0, [run_id(account, run) for _, account, run in found]
+    return [(account, run) for account, run in found]

@@ -48,6 +48,12 @@ class Names:
             return listed[0] == self._provider
         return model_key(model) in self._billed
 
+    def could_serve(self, provider: str | None, model: str | None) -> bool:
+        """Whether a run that asked for these, if for anything, may be on the bill."""
+        if provider or not model or self._provider is None:
+            return not provider or self.on_bill(provider, model or "") is not None
+        return model_key(model) in self._billed or self.on_bill("", model) is not None
+
     def _listing(self, model: str) -> str:
         listed = self._catalogue().listing(self._provider, model)
         return model_key(listed[1] if listed else model)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
+from typing import NamedTuple
 
 from billing.reconcile.causes import explain
 from billing.reconcile.cells import ZERO, Cell, Cells, Finding
@@ -13,6 +14,13 @@ from ledger.instants import DAY, Instant
 
 _VOLUME: tuple[Cause, ...] = ("unreported_usage", "missing_from_bill", "unexplained")
 _DAYS_FOR_A_PRICE = 2
+
+
+class Silent(NamedTuple):
+    """A day's runs that never reported usage."""
+
+    runs: int
+    micros: Decimal  # The most that they can plausibly have cost.
 
 
 @dataclass
@@ -30,9 +38,8 @@ class _Explained:
 
 
 def explain_all(
-    cells: Cells, card: RateCard, last_day: Instant, silent_runs: Mapping[Instant, int]
+    cells: Cells, card: RateCard, last_day: Instant, silent: Mapping[Instant, Silent]
 ) -> Iterator[Finding]:
-    """`silent_runs` counts each day's runs that never reported usage."""
     explained = {key: _Explained(cell, explain(cell, card)) for key, cell in cells.items()}
     by_model: dict[str, dict[Instant, _Explained]] = defaultdict(dict)
     for (day, model, match), each in sorted(explained.items()):
@@ -41,13 +48,26 @@ def explain_all(
     for days in by_model.values():
         _find_steady_price([each for each in days.values() if each.sum_of("unexplained")], card)
         _find_midnights(days, last_day)
-    _find_incomplete([days[last_day] for days in by_model.values() if last_day in days])
+    _find_incomplete(list(by_model.values()), last_day)
+    _find_silent(list(explained.values()), silent)
     for each in explained.values():
-        runs = silent_runs.get(each.cell.day)
-        if runs and each.sum_of("unexplained") > 0 and not each.cell.billed.is_counted:
-            why = f"runs that never reported: {runs:,}"
-            each.rename(["unexplained"], "unreported_usage", why)
         yield from each.findings
+
+
+def _find_silent(explained: Sequence[_Explained], silent: Mapping[Instant, Silent]) -> None:
+    """A day's models share what its unreported runs can account for, the largest gap first."""
+    left = {day: each.micros for day, each in silent.items()}
+    for each in sorted(explained, key=lambda each: -each.sum_of("unexplained")):
+        cell, gap = each.cell, each.sum_of("unexplained")
+        if cell.billed.is_counted or (part := min(gap, left.get(cell.day, ZERO))) <= 0:
+            continue
+        left[cell.day] -= part
+        why = f"runs that never reported: {silent[cell.day].runs:,}"
+        each.findings = [found for found in each.findings if found.cause != "unexplained"]
+        each.findings.append(cell.finding("unreported_usage", part, why))
+        if part < gap:
+            why = "more than the runs that never reported are likely to have cost"
+            each.findings.append(cell.finding("unexplained", gap - part, why))
 
 
 def _find_steady_price(days: Sequence[_Explained], card: RateCard) -> None:
@@ -89,10 +109,32 @@ def _find_midnights(days: Mapping[Instant, _Explained], last_day: Instant) -> No
                 break
 
 
-def _find_incomplete(last_day: Sequence[_Explained]) -> None:
-    """The bill is short on its last day, and has nothing in full that ran later."""
-    short = [each for each in last_day if each.sum_of(*_VOLUME) < 0]
-    whole = [each.cell for each in last_day if each.sum_of(*_VOLUME) >= 0]
+def _is_as_before(cell: Cell, earlier: Sequence[Cell]) -> bool:
+    """At least half of the earlier cells are short by the same ratio."""
+    alike = sum(
+        other.gap < -other.slack
+        and abs(cell.gap * other.metered.micros - other.gap * cell.metered.micros)
+        <= cell.slack * other.metered.micros + other.slack * cell.metered.micros
+        for other in earlier
+    )
+    return alike > 0 and 2 * alike >= len(earlier)
+
+
+def _find_incomplete(models: Sequence[Mapping[Instant, _Explained]], last_day: Instant) -> None:
+    """The bill is newly short on its last day, and has nothing in full that ran later."""
+    earlier = [
+        [each.cell for day, each in days.items() if day < last_day and each.cell.metered.micros]
+        for days in models
+    ]
+    of_any_model = [cell for cells in earlier for cell in cells]
+    short, whole = [], []
+    for days, before in zip(models, earlier, strict=True):
+        if not (each := days.get(last_day)):
+            continue
+        if each.sum_of(*_VOLUME) < 0 and not _is_as_before(each.cell, before or of_any_model):
+            short.append(each)
+        elif each.cell.billed.micros:
+            whole.append(each.cell)
     seen_until = max((c.metered.last_at for c in whole if c.metered.micros > c.slack), default=0)
     for each in short:
         if each.cell.metered.last_at > seen_until:
