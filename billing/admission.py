@@ -71,15 +71,13 @@ def start_run(
     payer = payer_at(tx, user, tx.now)
     account = payer.account
     start_on_default_plan(tx, account, tx.now)
-    standing = payer.standing(tx, tx.now)
-    guard = service.guards.closure(tx, ask.estimate_micros or 0)
-    event = decide(payer, standing, ask, tx.now, guard)
-    if isinstance(event, RunRefused):
-        refusal = _refusal(tx, payer, standing, event, guard)
+    standing, event, refusal = _judge(tx, service, payer, ask)
+    if refusal:
         refusal["runId"] = run_id(account.stream, event.run.number)
         tx.append(account, event)  # It claims nothing, so the key works after an upgrade.
         payer.follow_up(tx, standing, _deciding_closure(event.closures))
         return {"error": refusal}
+    assert isinstance(event, RunAdmitted)
     service.guards.note(tx, event.run, held=event.hold.micros)
     payer.record(tx, standing, event, claim)
     return _admitted(account.stream, account.runs[event.run.number], tx.now)
@@ -87,16 +85,24 @@ def start_run(
 
 def check_run(service: Service, name: str, ask: Ask, tx: Transaction) -> CheckAnswer:
     """The same verdict, with no hold and no run."""
-    payer = preview_payer(tx, name)
-    standing = payer.standing(tx, tx.now)
-    guard = service.guards.closure(tx, ask.estimate_micros or 0)
-    event = decide(payer, standing, ask, tx.now, guard)
-    if isinstance(event, RunRefused):
-        return {"allowed": False, "error": _refusal(tx, payer, standing, event, guard)}
+    _, event, refusal = _judge(tx, service, preview_payer(tx, name), ask)
+    if refusal:
+        return {"allowed": False, "error": refusal}
     answer: CheckAnswer = {"allowed": True, "tier": event.run.tier}
     if runtime := event.decision[0].runtime:
         answer["runtime"] = runtime
     return answer
+
+
+def _judge(
+    tx: Transaction, service: Service, payer: Payer, ask: Ask
+) -> tuple[Standing, RunAdmitted | RunRefused, Refusal | None]:
+    standing = payer.standing(tx, tx.now)
+    guard = service.guards.closure(tx, ask.estimate_micros or 0)
+    event = decide(payer, standing, ask, tx.now, guard)
+    if isinstance(event, RunRefused):
+        return standing, event, _refusal(tx, payer, standing, event, guard)
+    return standing, event, None
 
 
 def decide(

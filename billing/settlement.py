@@ -137,7 +137,7 @@ def _go_on(
     pending = [*entries_of(turn), run_entry(run, counted_as, -1)]
     released = [*account.lapsed(tx.now), state]
     ask = Ask(state.hold_seconds, model=usage.model, tags=run.tags)
-    for cost_class in (usage.cost_class, run.tier):
+    for cost_class in dict.fromkeys((usage.cost_class, run.tier)):
         room = Room(account, standing, run.started_at, cost_class, ask, released, pending)
         if room.closure and not standing.plan.observe_only:
             return room.closure.code, NO_HOLD

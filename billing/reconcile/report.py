@@ -18,7 +18,7 @@ from ledger.errors import InvalidRequest
 from ledger.events.reconciliations import BillReconciled, Cause, Gaps
 from ledger.instants import Instant
 from projections.reports.follower import Progress, unwatched
-from router.money import MAX_AMOUNT, Micros, format_money, round_half_up
+from router.money import MAX_AMOUNT, MICROS_PER_UNIT, Micros, format_money, round_half_up
 
 _MILLION = 1_000_000
 _DIGITS = 100  # Bills have amounts with more than Decimal's usual 28.
@@ -153,7 +153,7 @@ def _suspect_runs(found: Sequence[Comparison]) -> Iterator[tuple[str, list[str]]
 def _replacements(bills: Sequence[Bill]) -> Iterator[str]:
     for bill in bills:
         if rows := bill.coverage.replaced_rows:
-            micros = round_half_up(bill.coverage.replaced_dollars * _MILLION)
+            micros = round_half_up(bill.coverage.replaced_dollars * MICROS_PER_UNIT)
             worth = f" ({format_money(micros)})" if bill.has_money else ""
             yield f"A later file replaced {rows:,} row{'s' * (rows > 1)} of {bill.name}{worth}."
 

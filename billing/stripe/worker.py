@@ -113,9 +113,9 @@ class Worker:
             except (_LeaseLost, LedgerUnavailable):
                 raise
             except Exception as error:
-                is_stripes = isinstance(error, StripeFailed)
-                logger.warning("Work on %s failed: %s", subject, error, exc_info=not is_stripes)
-                why = error.summary if isinstance(error, StripeFailed) else type(error).__name__
+                summary = error.summary if isinstance(error, StripeFailed) else None
+                logger.warning("Work on %s failed: %s", subject, error, exc_info=summary is None)
+                why = summary or type(error).__name__
                 wait = min(_FIRST_RETRY << min(failures, 20), _LAST_RETRY)
                 self._record(lambda now: StripeWorkDone(now, subject, asked, why, now + wait))
             else:
