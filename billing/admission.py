@@ -68,7 +68,13 @@ def start_run(
     claim = key and user.stream + key
     if claim and (earlier := tx.claimed(claim)):
         return _replay(tx, earlier, ask)
-    payer = payer_at(tx, user, tx.now)
+    return admit(tx, service, payer_at(tx, user, tx.now), ask, claim)
+
+
+def admit(
+    tx: Transaction, service: Service, payer: Payer, ask: Ask, claim: str | None
+) -> StartAnswer:
+    """Records the run with its hold, or its refusal."""
     account = payer.account
     start_on_default_plan(tx, account, tx.now)
     standing, event, refusal = _judge(tx, service, payer, ask)
