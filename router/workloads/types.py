@@ -122,6 +122,12 @@ class Envelope(Record, frozen=True):
     failed_offers: tuple[str, ...] = ()
     lost: bool = False  # Ephemeral work that was interrupted.
 
+    @property
+    def peak_memory_gb(self) -> Decimal:
+        """What an offer's `memory_gb` has to hold."""
+        is_vm = self.compute_class == "vm"
+        return self.peak_host_memory_gb if is_vm else self.peak_device_memory_gb
+
 
 class Failure(Record, frozen=True):
     """Its figures count from the start of the whole job, over every attempt."""
