@@ -6,6 +6,8 @@ from router.money import Micros
 from router.workloads.shares import ONE, chance_of_none, divide_up, from_decimal, share
 from router.workloads.types import HOUR_SECONDS, SECOND, Envelope, Offer
 
+MOST_TRIES = 10  # Keeps the figures for a hopeless offer finite.
+
 
 class Forecast(Struct, frozen=True, gc=False):
     offer: Offer
@@ -40,9 +42,9 @@ def forecast(envelope: Envelope, offer: Offer, health: int, now: int) -> Forecas
     else:
         # Each try must run unbroken, so it takes 1 / survival tries on average.
         survival = chance_of_none(interruptions)
-        odds = max(1, survival)
-        paid = max(running, running * (ONE - odds) * ONE // (odds * max(1, interruptions)))
-        waiting = offer.provision_seconds * ONE // odds
+        unbounded = running * (ONE - survival) * ONE // max(1, survival * interruptions)
+        paid = min(max(running, unbounded), MOST_TRIES * running)
+        waiting = offer.provision_seconds * ONE // max(survival, ONE // MOST_TRIES)
         needed, delay = running, offer.provision_seconds
 
     time = seconds_left(envelope, now) - delay
