@@ -8,7 +8,16 @@ from msgspec import DecodeError
 from msgspec.json import Decoder, Encoder
 
 from ledger.errors import UnusableLedger
-from ledger.events import accounts, alerts, config, money, reconciliations, runs, stripe  # noqa: F401  (defines the topics)
+from ledger.events import (  # noqa: F401  (defines the topics)
+    accounts,
+    alerts,
+    config,
+    money,
+    reconciliations,
+    runs,
+    stripe,
+    workloads,
+)
 from ledger.events.base import Event
 
 _STATE = b'{"hash":"%b","event":%b}'

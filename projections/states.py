@@ -9,6 +9,7 @@ from projections.stripe_worker import STRIPE_WORKER, WorkerState
 ANSWERS = "answers"  # Idempotency keys of requests that have no user.
 CATALOGUES = "catalogues"
 DELIVERIES = "deliveries"  # Attempts to send alerts.
+MARKETS = "markets"  # Snapshots of the offers that workloads choose from.
 
 STRIPE_INBOX = "stripe-inbox"
 
@@ -18,6 +19,7 @@ _SHARED: dict[str, type[State]] = {
     ANSWERS: State,
     CATALOGUES: State,
     DELIVERIES: State,
+    MARKETS: State,
     STRIPE_INBOX: State,
     STRIPE_WORKER: WorkerState,
 }

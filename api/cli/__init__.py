@@ -14,6 +14,7 @@ from api.cli import (
     runs,
     serve,
     stripe,
+    workloads,
 )
 from api.cli.support import json_option
 
@@ -36,6 +37,7 @@ for module in (
     reports,
     reconcile,
     runs,
+    workloads,
     ledger,
     backup,
     accounts,

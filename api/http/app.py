@@ -20,6 +20,7 @@ from api.http import (
     report_routes,
     run_routes,
     stripe_routes,
+    workload_routes,
 )
 from api.http.access import Access
 from api.http.errors import error_answer
@@ -72,6 +73,7 @@ def describe_api() -> FastAPI:
     )
     for module in (
         run_routes,
+        workload_routes,
         account_routes,
         plan_routes,
         report_routes,

@@ -24,7 +24,7 @@ from ledger.transaction import Command
 from projections.fields import invalid
 
 MAX_BODY_BYTES = 1 << 20
-LARGER_BODIES = {"/v1/usage": 32 << 20, "/v1/reconciliations": 32 << 20}
+LARGER_BODIES = {"/v1/usage": 32 << 20, "/v1/reconciliations": 32 << 20, "/v1/snapshots": 16 << 20}
 OPEN_PATHS = {"/healthz", "/readyz", "/v1/stripe/webhook"}
 
 # FastAPI's routes share 40 threads, and its own queue for them has no bound.

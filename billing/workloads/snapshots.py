@@ -1,0 +1,69 @@
+"""Market and health snapshots. Each is one event, read only by the decisions that name it."""
+
+from typing import Any, cast
+
+from msgspec import Raw
+from msgspec.json import decode, encode
+from msgspec.structs import replace
+from typing_extensions import TypedDict
+
+from billing.accounts import not_in_future
+from billing.idempotency import Keyed, once
+from billing.service import Service
+from billing.workloads.answers import plain
+from billing.workloads.ids import no_such_snapshot, snapshot_id, snapshot_version
+from billing.workloads.requests import StoreSnapshot, as_record
+from ledger.events.workloads import SnapshotStored
+from ledger.instants import Instant, rfc3339
+from ledger.log import Log, recorded
+from ledger.transaction import Transaction
+from projections.states import ANSWERS, MARKETS
+from router.workloads.types import Snapshot
+
+
+class SnapshotStoredAnswer(TypedDict):
+    id: str
+
+
+class SnapshotAnswer(SnapshotStoredAnswer):
+    takenAt: str
+    ttlSeconds: int
+    health: dict[str, float]
+    offers: list[dict[str, Any]]
+
+
+def to_snapshot(body: StoreSnapshot, now: Instant) -> Snapshot:
+    taken_at = not_in_future(body.taken_at, now, "takenAt")
+    return replace(as_record(body, Snapshot), taken_at=taken_at)
+
+
+def store_snapshot(
+    service: Service, body: StoreSnapshot, key: Keyed | None
+) -> SnapshotStoredAnswer:
+    content = Raw(encode(to_snapshot(body, service.now())))
+
+    def append(tx: Transaction) -> SnapshotStoredAnswer:
+        markets = tx.state(MARKETS)
+        tx.append(markets, SnapshotStored(tx.now, content))
+        tx.snapshot(markets)  # So that a process which starts later reads none of these events.
+        return {"id": snapshot_id(markets.version)}
+
+    return service.run(lambda tx: once(tx, ANSWERS, key, lambda: append(tx)))
+
+
+def read_snapshot(log: Log, version: int) -> Snapshot:
+    for row in log.at([(MARKETS, version)]):
+        return decode(cast(SnapshotStored, recorded(row).event).snapshot, type=Snapshot)
+    raise no_such_snapshot(snapshot_id(version))
+
+
+def load_snapshot(service: Service, version: int) -> Snapshot:
+    with service.log() as log:
+        return read_snapshot(log, version)
+
+
+def get_snapshot(service: Service, id: str) -> SnapshotAnswer:
+    snapshot = load_snapshot(service, snapshot_version(id))
+    return cast(
+        SnapshotAnswer, {"id": id, **plain(snapshot), "takenAt": rfc3339(snapshot.taken_at)}
+    )
