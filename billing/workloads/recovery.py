@@ -103,7 +103,7 @@ def _recover(
     service: Service, workload: Workload, body: ReportFailure, digest: str
 ) -> WorkloadRecovered:
     if workload.has_ended or not workload.course:
-        raise RunEnded("this workload has ended, so it takes no more failures")
+        raise RunEnded("this workload has ended; finish it to report any further cost")
     if len(workload.reports) >= MAX_REPORTS:
         raise InvalidRequest(f"a workload takes {MAX_REPORTS} failures at most; finish it")
     failure = as_record(body, Failure)
