@@ -2,6 +2,7 @@
 
 import secrets
 from hashlib import sha256
+from typing import Literal
 
 from typing_extensions import TypedDict
 
@@ -11,7 +12,8 @@ from ledger.instants import rfc3339
 from ledger.transaction import Transaction
 from projections.config import Config, config_of
 
-Scopes = tuple[Scope, ...]  # Those that may do a thing, besides admin.
+Role = Literal[Scope, "machine"]
+Scopes = tuple[Role, ...]  # Those that may do a thing, besides admin.
 
 
 class KeyAnswer(TypedDict):
@@ -69,7 +71,9 @@ def scope_of(tx: Transaction, digest: str) -> Scope:
     raise Unauthorized("the API key is unknown or revoked")
 
 
-def require(scope: Scope, allowed: Scopes) -> None:
+def require(scope: Role, allowed: Scopes) -> None:
+    if "machine" in allowed and scope != "machine":
+        raise Forbidden("this needs a machine's own token, and no API key can stand in for one")
     if scope != "admin" and scope not in allowed:
         needed = " or ".join((*allowed, "admin"))
         raise Forbidden(f"this needs a key with scope {needed}, and this key's is {scope}")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from billing.accounts import account_at
 from ledger.events.accounts import RolledOver
-from ledger.events.runs import Charge, Closure, Run, RunAdmitted, UsageAmended, UsageReported
+from ledger.events.runs import Charge, Closure, Counted, Run
 from ledger.instants import Instant
 from ledger.transaction import Transaction
 from projections.account import Account
@@ -32,7 +32,7 @@ class Payer(Struct, gc=False):
         self,
         tx: Transaction,
         standing: Standing,
-        event: RunAdmitted | UsageReported | UsageAmended,
+        event: Counted,
         claim: str | None,
         earlier: Sequence[Charge] = (),
     ) -> None:

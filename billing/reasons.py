@@ -1,9 +1,46 @@
 """A decision in plain words."""
 
+from typing import NotRequired, cast
+
+from typing_extensions import TypedDict
+
 from ledger.events.runs import Closure, RunDecided
 from ledger.instants import rfc3339
+from router.classes import CostClass, Kind
 from router.money import format_money
-from router.runs import Candidate
+from router.offers import Offer
+from router.reasons import ranking_reason
+from router.runs import Candidate, Verdict
+
+
+class OfferNames(TypedDict, total=False):
+    runtime: str
+    machine: str
+    account: str
+    provider: str
+    model: str
+    kind: Kind
+
+
+_Classed = TypedDict("_Classed", {"id": str, "class": CostClass})
+
+
+class OfferAnswer(_Classed, OfferNames):
+    pass
+
+
+class CandidateAnswer(OfferAnswer):
+    verdict: Verdict
+    reason: str
+    rank: NotRequired[int]
+    paretoTier: NotRequired[int]
+
+
+class DecisionAnswer(TypedDict):
+    order: list[CostClass]
+    planVersion: NotRequired[int]
+    candidates: list[CandidateAnswer]
+
 
 _UNITS = {
     "runs": "runs",
@@ -49,16 +86,40 @@ def closure_reason(closure: Closure) -> str:
 
 
 def candidate_reason(event: RunDecided, candidate: Candidate) -> str:
-    cost_class, best = candidate.cost_class, event.decision[0]
-    match candidate.verdict:
-        case "chosen":
-            return f"{cost_class} is the first class in the order that is on offer and open"
-        case "outranked" if best.cost_class == cost_class:
-            return f"{best.runtime} is of the same class and comes first by id"
-        case "outranked":
-            return f"{best.cost_class} comes before {cost_class} in the order"
-        case "closed":
-            return next(closure_reason(c) for c in event.closures if c.cost_class == cost_class)
-        case "not_in_route":
-            by_request = event.ask.classes is not None and cost_class not in event.ask.classes
-            return f"the {'request' if by_request else 'plan'}'s route leaves out {cost_class}"
+    offer = candidate.offer
+    if candidate.verdict == "closed":
+        scopes = ((offer.cost_class, None), (offer.cost_class, offer.model or ""))
+        return next(closure_reason(c) for c in event.closures if (c.cost_class, c.model) in scopes)
+    if candidate.verdict == "not_in_route":
+        by_request = event.ask.classes is not None and offer.cost_class not in event.ask.classes
+        return f"the {'request' if by_request else 'plan'}'s route leaves out {offer.cost_class}"
+    reason = ranking_reason(candidate, event.decision, event.ask.wishes)
+    return f"{reason} until {rfc3339(offer.until)}" if offer.until else reason
+
+
+def offer_names(offer: Offer) -> OfferNames:
+    names = {
+        "provider" if offer.cost_class == "app" else "runtime": offer.provider,
+        "machine": offer.machine,
+        "account": offer.account,
+        "model": offer.model,
+        "kind": offer.kind,
+    }
+    return cast(OfferNames, {key: name for key, name in names.items() if name})
+
+
+def offer_answer(offer: Offer) -> OfferAnswer:
+    return {"id": offer.id, "class": offer.cost_class, **offer_names(offer)}
+
+
+def decision_answer(event: RunDecided) -> DecisionAnswer:
+    decision: DecisionAnswer = {"order": list(event.order), "candidates": []}
+    if event.plan_version:
+        decision["planVersion"] = event.plan_version
+    for place, candidate in enumerate(event.decision):
+        answer = cast(CandidateAnswer, offer_answer(candidate.offer))
+        answer["verdict"], answer["reason"] = candidate.verdict, candidate_reason(event, candidate)
+        if candidate.verdict in ("chosen", "outranked"):
+            answer["rank"], answer["paretoTier"] = place + 1, candidate.pareto_tier
+        decision["candidates"].append(answer)
+    return decision

@@ -5,11 +5,12 @@ from typing import Literal, NotRequired
 
 from typing_extensions import TypedDict
 
-from billing.reasons import closure_reason
+from billing.reasons import OfferNames, closure_reason, offer_names
 from ledger.instants import Instant, rfc3339
 from ledger.usage import PricedBy, Usage
 from projections.runs import RunState, Status, run_id
 from router.classes import CostClass, Kind
+from router.offers import THE_APP
 
 
 class UsageAnswer(TypedDict):
@@ -39,11 +40,11 @@ class StatusEvent(TypedDict):
     tier: CostClass
 
 
-class RunAnswer(TypedDict):
+class RunAnswer(OfferNames):
     id: str
     status: Status
     tier: CostClass
-    runtime: NotRequired[str]
+    pickedUp: NotRequired[bool]
     holdMicros: int
     maxCostMicros: NotRequired[int]
     expiresAt: NotRequired[str]
@@ -67,8 +68,10 @@ def run_answer(account: str, state: RunState, now: Instant) -> RunAnswer:
         "tier": tier,
         "holdMicros": state.pinned_micros + (state.hold.micros if status == "open" else 0),
     }
-    if state.runtime:
-        answer["runtime"] = state.runtime
+    if state.offer != THE_APP:
+        answer = {**answer, **offer_names(state.offer)}
+        if state.picked_up:
+            answer["pickedUp"] = True
     if state.max_cost_micros is not None:
         answer["maxCostMicros"] = state.max_cost_micros
     if state.expires_at:

@@ -8,10 +8,12 @@ from projections.runs import RunState, claim_prefix, fold_run, no_such_run
 
 def run_events(tx: Transaction, account: Account, number: int) -> list[Recorded]:
     first = tx.event(account.stream, number)
-    if first is None or (state := RunState.begin(first)) is None:
+    if first is None:
         raise no_such_run()
-    later = tx.claimed_under(account.stream, claim_prefix(account.stream, state.run))
-    return [Recorded(account.stream, number, first), *later]
+    events = [Recorded(account.stream, number, first)]
+    return events + tx.claimed_under(
+        account.stream, claim_prefix(account.stream, fold_run(events).run)
+    )
 
 
 def run_state(tx: Transaction, account: Account, number: int) -> RunState:

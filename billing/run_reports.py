@@ -9,7 +9,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from billing.accounts import TEAM, USER
-from billing.reasons import candidate_reason
+from billing.reasons import DecisionAnswer, decision_answer
 from billing.run_answers import RunAnswer, UsageAnswer, run_answer, usage_answer
 from billing.service import Service
 from billing.spend import PayerSpan
@@ -21,19 +21,7 @@ from ledger.log import recorded
 from projections.fields import Text
 from projections.reports.run_lists import Filter, Place, RunQuery, find_runs
 from projections.runs import claim_prefix, fold_run, run_address
-from router.classes import ClassSpelling, CostClass, class_of
-from router.runs import Verdict
-
-CandidateAnswer = TypedDict(
-    "CandidateAnswer",
-    {"class": CostClass, "runtime": NotRequired[str], "verdict": Verdict, "reason": str},
-)
-
-
-class DecisionAnswer(TypedDict):
-    order: list[CostClass]
-    planVersion: NotRequired[int]
-    candidates: list[CandidateAnswer]
+from router.classes import ClassSpelling, class_of
 
 
 class TurnDetail(TypedDict):
@@ -62,6 +50,7 @@ class RunDetail(RunAnswer):
     tags: NotRequired[dict[str, str]]
     recordId: NotRequired[str]
     decision: NotRequired[DecisionAnswer]
+    earlierDecisions: NotRequired[list[DecisionAnswer]]
     turns: NotRequired[list[TurnDetail]]
     charges: NotRequired[list[ChargeDetail]]
     corrections: NotRequired[list[CorrectionDetail]]
@@ -138,8 +127,10 @@ def _detail(events: list[Recorded], name: str | None, payer: str | None, now: In
         detail["tags"] = state.run.tags
     if isinstance(first, UsageRecorded):
         detail["recordId"] = first.record_id
-    if isinstance(first, RunDecided):
-        detail["decision"] = _decision(first)
+    if decisions := [decision_answer(e) for _, _, e in events if isinstance(e, RunDecided)]:
+        detail["decision"] = decisions.pop()
+        if decisions:
+            detail["earlierDecisions"] = decisions
     turns: list[TurnDetail] = [
         {"turn": event.turn, "at": rfc3339(event.at), "usage": usage_answer(state.usages[version])}
         for _, version, event in events
@@ -162,19 +153,3 @@ def _detail(events: list[Recorded], name: str | None, payer: str | None, now: In
                 {"at": rfc3339(event.at), "reason": event.reason, "before": before}
             )
     return detail
-
-
-def _decision(event: RunDecided) -> DecisionAnswer:
-    decision: DecisionAnswer = {"order": list(event.order), "candidates": []}
-    if event.plan_version:
-        decision["planVersion"] = event.plan_version
-    for candidate in event.decision:
-        answer: CandidateAnswer = {
-            "class": candidate.cost_class,
-            "verdict": candidate.verdict,
-            "reason": candidate_reason(event, candidate),
-        }
-        if candidate.runtime:
-            answer["runtime"] = candidate.runtime
-        decision["candidates"].append(answer)
-    return decision

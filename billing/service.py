@@ -10,6 +10,7 @@ from billing.guards import Guards
 from billing.pricing import Pricer
 from ledger.instants import Instant
 from ledger.log import Log
+from ledger.presence import Presence
 from ledger.storage import open_database
 from ledger.storage.base import Database
 from ledger.transaction import Command, Transaction
@@ -30,6 +31,7 @@ class Service:
         self.writer = Writer(database, state_type, **writer_options)
         self.runner: Runner = self.writer  # A server puts its group committer in between.
         self.reports = Follower(database)
+        self.presence = Presence(database)
         self.pricer = Pricer()
         self.guards = Guards(self.reports, self.writer.clock)
 

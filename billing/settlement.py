@@ -23,7 +23,8 @@ from ledger.usage import Usage
 from projections.account import Account
 from projections.entries import entries_of, run_entry
 from projections.fields import Model
-from projections.runs import RunState, claim_prefix, fold_run, run_id
+from projections.models import is_one_of, spellings
+from projections.runs import RunState, claim_prefix, fold_run, no_such_run, run_id
 from projections.standing import Standing
 from projections.verdict import MIN_HOLD_MICROS, Room
 from router.money import Micros
@@ -52,20 +53,25 @@ TurnAnswer = TypedDict(
 def report_turn(
     service: Service, stream: str, number: int, body: ReportTurn, key: Keyed | None, tx: Transaction
 ) -> TurnAnswer:
-    payer, state = _admitted_run(tx, stream, number)
-    return once(tx, payer.user.stream, key, partial(_report_turn, tx, service, payer, state, body))
+    payer, state = run_to_settle(tx, stream, number)
+    return once(tx, payer.user.stream, key, partial(record_turn, tx, service, payer, state, body))
 
 
 def finish_run(
     service: Service, stream: str, number: int, body: FinishRun, key: Keyed | None, tx: Transaction
 ) -> RunEnvelope:
-    payer, state = _admitted_run(tx, stream, number)
-    return once(tx, payer.user.stream, key, partial(_finish_run, tx, service, payer, state, body))
+    payer, state = run_to_settle(tx, stream, number)
+    return once(tx, payer.user.stream, key, partial(record_finish, tx, service, payer, state, body))
 
 
-def _admitted_run(tx: Transaction, stream: str, number: int) -> tuple[Payer, RunState]:
+def run_to_settle(
+    tx: Transaction, stream: str, number: int, machine: str | None = None
+) -> tuple[Payer, RunState]:
+    """A machine learns nothing of a run that is not routed to it."""
     account = account_at(tx, stream)
     state = run_state(tx, account, number)
+    if machine and state.offer.machine != machine:
+        raise no_such_run()
     if state.status in ("refused", "recorded"):
         raise RunEnded(
             f"this run was {state.status}, not admitted, so it takes no turn or finish; "
@@ -75,11 +81,17 @@ def _admitted_run(tx: Transaction, stream: str, number: int) -> tuple[Payer, Run
     return payer_of_run(tx, account, state.run), state
 
 
-def _report_turn(
-    tx: Transaction, service: Service, payer: Payer, state: RunState, body: ReportTurn
+def record_turn(
+    tx: Transaction,
+    service: Service,
+    payer: Payer,
+    state: RunState,
+    body: ReportTurn,
+    *,
+    billable: bool = True,
 ) -> TurnAnswer:
-    run, account = state.run, payer.account
-    usage = body.usage.to_usage(run.tier)
+    run, account = state.run if billable else replace(state.run, history=True), payer.account
+    usage = _as_routed(state, body.usage)
     if version := state.turns.get(body.turn):
         event = cast(TurnRecorded, tx.event(account.stream, version))
         if as_reported(event.usage) != usage:
@@ -101,11 +113,20 @@ def _report_turn(
     _settle_budget(tx, service, state, usage)
     if state.status_at(tx.now) == "open":
         stop, hold = _go_on(tx, service, account, standing, state, event)
-        expires_at = tx.now + state.hold_seconds * SECOND
+        expires_at = state.expires_at if state.whole_job else tx.now + state.hold_seconds * SECOND
         event = replace(event, stop=stop, hold=hold, expires_at=expires_at)
         service.guards.note(tx, run, held=hold.micros)
     payer.record(tx, standing, event, f"{claim_prefix(account.stream, run)}t{body.turn}")
     return _turn_answer(event)
+
+
+def _as_routed(state: RunState, reported: RunUsage) -> Usage:
+    """Usage of the model that the handback named has that model's kind."""
+    usage, offer = reported.to_usage(state.run.tier), state.offer
+    if offer.kind and offer.model and usage.cost_class == "app" and usage.kind is None:
+        is_that_model = is_one_of(usage.model, spellings(offer.model))
+        return replace(usage, kind=offer.kind) if is_that_model else usage
+    return usage
 
 
 def _pinned(state: RunState, usage: Usage | None) -> Micros:
@@ -141,7 +162,8 @@ def _go_on(
         room = Room(account, standing, run.started_at, cost_class, ask, released, pending)
         if room.closure and not standing.plan.observe_only:
             return room.closure.code, NO_HOLD
-    return None, room.cut(state.first_hold.micros, state.first_hold.tokens)
+    micros = max(state.first_hold.micros - turn.spent_micros * state.whole_job, 0)
+    return None, room.cut(micros, state.first_hold.tokens)
 
 
 def _turn_answer(event: TurnRecorded) -> TurnAnswer:
@@ -150,11 +172,17 @@ def _turn_answer(event: TurnRecorded) -> TurnAnswer:
     return {"continue": True, "spentMicros": event.spent_micros}
 
 
-def _finish_run(
-    tx: Transaction, service: Service, payer: Payer, state: RunState, body: FinishRun
+def record_finish(
+    tx: Transaction,
+    service: Service,
+    payer: Payer,
+    state: RunState,
+    body: FinishRun,
+    *,
+    billable: bool = True,
 ) -> RunEnvelope:
-    run, account = state.run, payer.account
-    usage = body.usage.to_usage(run.tier) if body.usage else None
+    run, account = state.run if billable else replace(state.run, history=True), payer.account
+    usage = _as_routed(state, body.usage) if body.usage else None
     if state.status != "open":
         return _finish_again(tx, account, run.number, usage, body.outcome)
     if usage:

@@ -141,12 +141,13 @@ def cancel_plan(tx: Transaction, name: str, body: Cancel) -> None:
 def forget_user(service: Service, user: str) -> None:
     """Deletes the one row that ties the user's id to their events. Totals stay whole."""
 
-    def forget(tx: Transaction) -> None:
+    def forget(tx: Transaction) -> list[str]:
         account = known_account(tx, USER + user)
         if account.subscription.owes_from(tx.now):
             cancel(tx, account, "periodEnd", None)  # Nobody is left to bill.
         tx.append(account, UserForgotten(tx.now))
         tx.forget(USER + user, account.stream)
+        return list(account.machines.by_id)
 
-    service.run(forget)
+    service.presence.forget(service.run(forget))
     service.database.scrub()

@@ -12,6 +12,7 @@ from ledger.events import (  # noqa: F401  (defines the topics)
     accounts,
     alerts,
     config,
+    machines,
     money,
     reconciliations,
     runs,

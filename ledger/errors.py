@@ -38,6 +38,14 @@ class RunEnded(RuntabError):
     code = "run_ended"
 
 
+class AlreadyServed(RuntabError):
+    code = "already_served"
+
+
+class RateLimited(RuntabError):
+    code = "rate_limited"
+
+
 class LedgerUnavailable(RuntabError):
     code = "ledger_unavailable"
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ledger.chain import Row, decode
 from ledger.events.base import Recorded
-from ledger.storage.base import DIRECTORY, EVENTS, SNAPSHOTS, Session
+from ledger.storage.base import DIRECTORY, EVENTS, PRESENCE, SNAPSHOTS, Session
 
 PAGE = 2000
 
@@ -106,4 +106,10 @@ class Log:
         wanted = dict.fromkeys(accounts)
         return dict(
             self._session.look_up(wanted, "account, name", DIRECTORY, "account = wanted.key")
+        )
+
+    def awake_until(self, machines: Iterable[str]) -> dict[str, int]:
+        wanted = dict.fromkeys(machines)
+        return dict(
+            self._session.look_up(wanted, "machine, awake_until", PRESENCE, "machine = wanted.key")
         )

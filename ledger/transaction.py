@@ -117,6 +117,9 @@ class Transaction:
         self.batch.registered.pop(name, None)
         self.batch.forgotten.append(account)
 
+    def awake_until(self, machines: Iterable[str]) -> dict[str, Instant]:
+        return self._log.awake_until(machines)
+
     # Streams
 
     def state(self, stream: str) -> State:

@@ -18,8 +18,9 @@ from ledger.events.accounts import (
 )
 from ledger.events.alerts import AlertRaised
 from ledger.events.base import Event
+from ledger.events.machines import MachineEvent
 from ledger.events.money import CreditGranted, CreditRevoked, StatementClosed
-from ledger.events.runs import RunAdmitted, RunRefused, UsageAmended, UsageReported
+from ledger.events.runs import Counted, RerouteRefused, RunAdmitted, RunPickedUp, RunRefused
 from ledger.events.stripe import StripeInvoiceSeen
 from ledger.instants import Instant
 from ledger.state import EVENTS_PER_SNAPSHOT, State
@@ -27,11 +28,13 @@ from ledger.transaction import Transaction
 from projections.book import Book
 from projections.dues import Dues
 from projections.entries import entries_of
+from projections.machines import Machines
 from projections.runs import RunState
 from projections.standing import standing_of
 from projections.stripe_account import StripeAccount, overage_lines
 from projections.subscription import Subscription
 from projections.wallet import Wallet
+from router.offers import Offer
 
 _MAX_RECENT = 50_000  # Bounds memory while a long stream is folded with no snapshot.
 
@@ -55,17 +58,24 @@ class Account(State, omit_defaults=True):
     alerts: dict[str, AlertRaised] = {}  # The last of each subject.
     runs: dict[int, RunState] = {}  # The open ones, by number.
     expiries: list[tuple[Instant, int]] = []  # A heap. Renewed and finished runs leave stale items.
-    standings: dict[Any, Any] = {}  # Worked out from the rest, by member. Never in a snapshot.
+    machines: Machines = field(default_factory=Machines)
+    on_machines: dict[str, set[int]] = {}  # The open runs that went to one, by user.
+    # Worked out from the rest, and never in a snapshot.
+    standings: dict[Any, Any] = {}  # By member.
+    machine_offers: tuple[list[bool], list[str], Instant, tuple[Offer, ...]] | None = None
 
     def apply(self, event: Event) -> None:
         if self.expiries and self.expiries[0][0] <= event.at:
             self._expire(event.at)
-        if isinstance(event, (RunAdmitted, UsageReported, UsageAmended)):
+        if isinstance(event, Counted):
             self._apply_usage(event)
+        elif isinstance(event, RunPickedUp):
+            if state := self.runs.get(event.run.number):
+                state.apply(self.version, event)
         elif not isinstance(event, RunRefused):
             self._apply_change(event)
 
-    def _apply_usage(self, event: RunAdmitted | UsageReported | UsageAmended) -> None:
+    def _apply_usage(self, event: Counted) -> None:
         for entry in entries_of(event):
             self.book.count(entry)
         for charge in event.charges:
@@ -75,9 +85,10 @@ class Account(State, omit_defaults=True):
             elif charge.credit_micros:
                 self.wallet.give_back(-charge.credit_micros, event.at, draws)
                 self.alerts.pop(CREDIT_ALERT, None)
+        state = self._release(event.run.number)
         if isinstance(event, RunAdmitted):
             self._hold(cast(RunState, RunState.begin(event)))
-        elif state := self._release(event.run.number):
+        elif state and not isinstance(event, RerouteRefused):
             state.apply(self.version, event)
             if state.status == "open":
                 self._hold(state)
@@ -111,6 +122,10 @@ class Account(State, omit_defaults=True):
                     self.stripe.owed[self.version] = (event.at, places)
             case StripeInvoiceSeen():
                 self.dues.invoiced += event.lines
+            case MachineEvent():
+                self.machines.apply(self.version, event)
+                self.machine_offers = None
+                return
             case AlertRaised():
                 self.alerts[alert_subject(event.allowance, event.member, event.percent)] = event
                 return
@@ -140,6 +155,17 @@ class Account(State, omit_defaults=True):
         self.book.hold(state.run, hold, sign)
         if hold.credit:
             self.wallet.hold(hold.window, sign * hold.credit)
+        if state.offer.machine:
+            user = state.run.member or self.stream
+            numbers = self.on_machines.setdefault(user, set())
+            (numbers.add if sign > 0 else numbers.discard)(state.run.number)
+            if not numbers:
+                del self.on_machines[user]
+
+    def machine_runs(self, user: str, now: Instant) -> list[RunState]:
+        """The runs that keep accounts on the user's machines busy."""
+        states = (self.runs[number] for number in sorted(self.on_machines.get(user, ())))
+        return [state for state in states if state.occupies(now)]
 
     def _expire(self, now: Instant) -> None:
         while self.expiries and self.expiries[0][0] <= now:
@@ -174,10 +200,11 @@ class Account(State, omit_defaults=True):
         # A larger state is stored less often, so that snapshots cost each event the same.
         size = sum(1 + len(state.usages) for state in self.runs.values())
         size += len(self.book.member_marks) + len(self.wallet.grants) + len(self.dues.by_key) // 4
+        size += len(self.machines.by_id)
         self.snapshot_due = self.version + EVENTS_PER_SNAPSHOT + 8 * size
 
     def to_snapshot(self) -> bytes:
-        return encode(replace(self, standings={}))
+        return encode(replace(self, standings={}, machine_offers=None))
 
     def detached(self) -> "Account":
         """A copy that can be changed without an event."""

@@ -3,7 +3,15 @@
 from msgspec import Struct
 
 from ledger.events.base import Event
-from ledger.events.runs import Run, RunAdmitted, UsageAmended, UsageRecorded, UsageReported
+from ledger.events.runs import (
+    RerouteRefused,
+    Run,
+    RunAdmitted,
+    RunRerouted,
+    UsageAmended,
+    UsageRecorded,
+    UsageReported,
+)
 from ledger.instants import Instant
 from ledger.usage import Usage
 from router.classes import CostClass
@@ -26,7 +34,10 @@ def run_entry(run: Run, model: str | None, runs: int = 1) -> Entry:
 
 def entries_of(event: Event) -> list[Entry]:
     if isinstance(event, RunAdmitted):
-        return [run_entry(event.run, event.run.model)]
+        entry = run_entry(event.run, event.run.model)
+        if isinstance(event, RunRerouted):
+            return [run_entry(event.before, event.before.model, -1), entry]
+        return [entry]
     if isinstance(event, UsageRecorded) and event.usage:
         return usage_entries(event.run, event.reported_at, event.usage, runs=1)
     if isinstance(event, UsageReported) and event.usage:
@@ -34,6 +45,8 @@ def entries_of(event: Event) -> list[Entry]:
         return usage_entries(event.run, event.at, event.usage, event.pinned_micros, moves_from)
     if isinstance(event, UsageAmended):
         return _amendment_entries(event)
+    if isinstance(event, RerouteRefused):
+        return [run_entry(event.before, event.before.model, -1)]
     return []
 
 

@@ -76,6 +76,7 @@ def parse_zone(name: str) -> str:
 
 
 Count = Annotated[int, Field(strict=True, ge=0, le=MAX_AMOUNT)]
+Rating = Annotated[int, Field(strict=True, ge=0, le=100)]
 Flag = Annotated[bool, Field(strict=True)]
 Text = Annotated[str, StringConstraints(min_length=1, max_length=200, pattern=_PRINTABLE)]
 Slug = Annotated[str, StringConstraints(min_length=1, max_length=100, pattern=_SLUG)]

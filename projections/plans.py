@@ -8,12 +8,14 @@ from typing import Annotated, Literal, Self
 from pydantic import (
     Field,
     PlainSerializer,
+    field_validator,
     model_validator,
 )
 
 from projections.allowances import Allowance, Allowances, Classes, classes_of
-from projections.fields import Count, Currency, Flag, Model, Text, refuse
-from router.classes import DEFAULT_ORDER, CostClass
+from projections.fields import Count, Currency, Flag, Model, Rating, Text, refuse
+from router.classes import DEFAULT_ORDER, CostClass, Kind
+from router.offers import ORDINARY
 
 
 class Route(Model):
@@ -25,6 +27,19 @@ class Route(Model):
     @cached_property
     def classes(self) -> tuple[CostClass, ...]:
         return classes_of(self.order) if self.order else DEFAULT_ORDER
+
+
+class AppModel(Model):
+    """A model that the app can serve with its own key."""
+
+    model: Text
+    provider: Text | None = None
+    kind: Kind
+    estimate_micros: Count | None = None
+    """What a run on it usually costs. It is used when a request does not estimate its tokens."""
+    quality: Rating | None = None
+    """Left out, the first in the list is the best."""
+    latency: Rating = ORDINARY
 
 
 class Money(Model):
@@ -58,6 +73,8 @@ class Plan(Sold):
     trial_days: Annotated[Count, Field(le=730)] = 0
     """An account gets one trial in its life. It has no base price and no overage."""
     route: Route = Route()
+    models: Annotated[list[AppModel], Field(max_length=20)] | None = None
+    """The handback names the best of these whose estimate still fits."""
     default_estimate_micros: Count | None = None
     """The hold of a run that has neither an estimate nor a ceiling."""
     credit_rate: Annotated[
@@ -83,6 +100,13 @@ class Plan(Sold):
             ]
         )
         return self
+
+    @field_validator("models")
+    @classmethod
+    def _models_differ(cls, models: list[AppModel] | None) -> list[AppModel] | None:
+        if models and len({each.model for each in models}) < len(models):
+            raise ValueError("lists one model twice")
+        return models
 
     @property
     def currency(self) -> str:

@@ -16,6 +16,7 @@ from ledger.events.runs import (
     Run,
     RunAdmitted,
     RunFinished,
+    RunPickedUp,
     RunRefused,
     TurnRecorded,
     UsageAmended,
@@ -25,8 +26,11 @@ from ledger.events.runs import (
 from ledger.instants import SECOND, Instant
 from ledger.usage import Usage
 from router.money import Micros
+from router.offers import THE_APP, Offer
 
 Status = Literal["open", "expired", Outcome, "refused", "recorded"]
+
+PICKUP_WINDOW = 60 * SECOND
 
 _RUN_ID = re.compile(r"run_([0-9a-f]{16})_([1-9][0-9]{0,14})")
 
@@ -58,7 +62,7 @@ class RunState(Struct, omit_defaults=True, gc=False):
     hold_seconds: int = 0
     first_hold: Hold = NO_HOLD
     hold: Hold = NO_HOLD
-    runtime: str | None = None
+    offer: Offer = THE_APP
     max_cost_micros: Micros | None = None
     usages: dict[int, Usage] = {}  # By the version that reported them.
     turns: dict[int, int] = {}  # The version of each.
@@ -66,9 +70,12 @@ class RunState(Struct, omit_defaults=True, gc=False):
     pinned_micros: Micros = 0
     voided: bool = False
     observed: Closure | None = None
+    picked_up: bool = False
+    whole_job: bool = False
 
     @staticmethod
     def begin(event: Event) -> "RunState | None":
+        """From the first event of a run, or from a decision that takes the place of that."""
         if isinstance(event, RunAdmitted):
             seconds = event.ask.hold_seconds
             return RunState(
@@ -78,9 +85,10 @@ class RunState(Struct, omit_defaults=True, gc=False):
                 seconds,
                 event.hold,
                 event.hold,
-                event.decision[0].runtime,
+                event.decision[0].offer,
                 event.max_cost_micros,
                 observed=event.observed,
+                whole_job=event.ask.whole_job,
             )
         if isinstance(event, RunRefused):
             return RunState(event.run, "refused")
@@ -109,6 +117,14 @@ class RunState(Struct, omit_defaults=True, gc=False):
             if event.runs:
                 self.voided = event.runs < 0
             self.pinned_micros -= event.released_micros
+        elif isinstance(event, RunPickedUp):
+            self.picked_up = True
+
+    def occupies(self, now: Instant) -> bool:
+        """Whether it keeps its account busy. One that nobody picks up soon stops doing so."""
+        routed_at = self.expires_at - self.hold_seconds * SECOND
+        is_wanted = self.picked_up or bool(self.usages) or now < routed_at + PICKUP_WINDOW
+        return is_wanted and now < self.expires_at
 
     def status_at(self, now: Instant) -> Status:
         return "expired" if self.status == "open" and self.expires_at <= now else self.status
@@ -116,8 +132,9 @@ class RunState(Struct, omit_defaults=True, gc=False):
 
 def fold_run(events: Sequence[Recorded]) -> RunState:
     state = RunState.begin(events[0].event) if events else None
-    if state is None:
+    if state is None or state.run.number != events[0].version:
         raise no_such_run()
     for _, version, event in events[1:]:
+        state = RunState.begin(event) or state
         state.apply(version, event)
     return state

@@ -60,6 +60,7 @@ class Standing(Struct, gc=False):
     price_version: int = 0
     credit_rate: Fraction = Fraction(1)
     unrecorded_rollovers: bool = False
+    limits_models: bool = False  # Some rule covers only certain models.
 
 
 def standing_of(
@@ -98,6 +99,7 @@ class _Builder:
         for cap in caps_from(source[1]):
             standing.rules.append(rule := self._rule(cap, cap.limit, member))
             rule.is_own_cap = True
+        standing.limits_models = any(rule.tally.gauge.models for rule in standing.rules)
         tallies = {id(rule.tally): rule.tally for rule in standing.rules}
         standing.rolling = [tally for tally in tallies.values() if isinstance(tally, Rolling)]
         edges = [*standing.period, *(term.since for term in subscription.terms)]

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from api.cli.support import on_ledger, parse, payer_options
+from api.cli.support import FINDING, on_ledger, parse, payer_options
 
 if TYPE_CHECKING:
+    from billing.reasons import DecisionAnswer
     from billing.run_reports import RunDetail
     from billing.service import Service
 
@@ -49,27 +51,23 @@ def _summary(run: RunDetail) -> dict[str, object]:
 
 
 @click.command()
-@click.argument("run")
+@click.argument("run", metavar="ID")
 @on_ledger()
 def explain(service: Service, run: str) -> None:
-    """Say why RUN went where it did, or was refused."""
+    """Say why a run or a workload went where it did, or was refused."""
     from api.cli.output import show, table, visible
+    from api.cli.workloads import explain_workload
     from billing.run_reports import get_run
+    from billing.workloads.ids import WORKLOAD_PREFIX
 
+    if run.startswith(WORKLOAD_PREFIX):
+        return explain_workload(service, run)
     detail = get_run(service, run)
     parts = [table([{**_summary(detail), "plan": detail["plan"]}])]
     if "decision" in detail:
-        candidates = [
-            {
-                "candidate": each.get("runtime", "the app"),
-                "class": each["class"],
-                "verdict": each["verdict"].replace("_", " "),
-                "why": each["reason"],
-            }
-            for each in detail["decision"]["candidates"]
-        ]
-        order = ", ".join(detail["decision"]["order"]) or "empty"
-        parts += [f"\nThe order was {order}.\n", table(candidates)]
+        for earlier in detail.get("earlierDecisions", ()):
+            parts += [_decision(earlier), "\nThe run was not picked up, and was routed again."]
+        parts.append(_decision(detail["decision"]))
     else:
         parts.append("\nThis usage was recorded with no run, so nothing was decided.")
     if detail.get("classMismatch"):
@@ -83,4 +81,37 @@ def explain(service: Service, run: str) -> None:
     show({"run": detail}, *parts)
 
 
-COMMANDS = (runs, explain)
+def _decision(decision: DecisionAnswer) -> str:
+    from api.cli.output import table
+
+    candidates = [
+        {
+            "candidate": "the app" if each["id"] == "app" else each["id"],
+            "class": each["class"],
+            "verdict": each["verdict"].replace("_", " "),
+            "why": each["reason"],
+        }
+        for each in decision["candidates"]
+    ]
+    return f"\nThe order was {', '.join(decision['order']) or 'empty'}.\n\n{table(candidates)}"
+
+
+@click.command()
+@on_ledger()
+def replay(service: Service) -> None:
+    """Decide every stored routing decision again, and report any that comes out otherwise."""
+    from api.cli.output import count, progress_bars, show
+    from billing.replay import replay
+
+    with progress_bars() as stages:
+        answer = replay(service, stages("Replaying"))
+    seen = f"{count(answer['runs'], 'decision')} on runs and {answer['workloads']:,} on workloads"
+    if answer["ok"]:
+        return show(answer, f"Replayed {seen}. All came out the same.")
+    different = [f"  {each['id']}" for each in answer["differences"]]
+    heading = f"Replayed {seen}. {answer['different']:,} came out otherwise (--json shows how):"
+    show(answer, heading, *different)
+    sys.exit(FINDING)
+
+
+COMMANDS = (runs, explain, replay)

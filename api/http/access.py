@@ -1,5 +1,6 @@
 """Who is calling, and whether they may."""
 
+import asyncio
 from collections.abc import Awaitable
 from functools import partial
 from typing import TypeVar
@@ -7,8 +8,10 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from billing.keys import Scopes, digest_of, require, scope_of
+from billing.machines.pairing import TOKEN_PREFIX, Caller, caller_of, owner_of
+from billing.service import Service
 from ledger.committer import Committer
-from ledger.errors import Unauthorized
+from ledger.errors import Forbidden, Unauthorized
 from ledger.events.config import Scope
 from ledger.transaction import Command, Transaction
 
@@ -18,17 +21,19 @@ _MAX_KNOWN_HEADERS = 1024
 
 
 class Access:
-    def __init__(self, committer: Committer, admin_key: str | None) -> None:
+    def __init__(self, service: Service, committer: Committer, admin_key: str | None) -> None:
+        self._service = service
         self._committer = committer
         self._admin_digest = admin_key and digest_of(admin_key.encode())
         # Headers that have passed before. Each use is checked again, in the group that it joins.
         self.known: dict[bytes | None, str] = {}
 
     async def scope(self, authorization: bytes | None) -> Scope:
-        scheme, _, key = (authorization or b"").partition(b" ")
-        if scheme.lower() != b"bearer" or not key.strip():
-            raise Unauthorized("send an API key as `Authorization: Bearer KEY`")
-        digest = digest_of(key.strip())
+        key = _bearer(authorization)
+        if key.startswith(TOKEN_PREFIX.encode()):
+            await self.machine(authorization)
+            raise Forbidden("a machine's token opens only the routes under /v1/machine/")
+        digest = digest_of(key)
         scope: Scope = "admin"
         if digest != self._admin_digest:
             scope = await self._committer.submit(Command(partial(scope_of, digest=digest)))
@@ -36,6 +41,14 @@ class Access:
             self.known.clear()
         self.known[authorization] = digest
         return scope
+
+    async def machine(self, authorization: bytes | None) -> Caller:
+        token = _bearer(authorization).decode("latin-1")
+        if not token.startswith(TOKEN_PREFIX):
+            require(await self.scope(authorization), ("machine",))
+        caller = await asyncio.to_thread(caller_of, self._service, token)
+        await self._committer.submit(Command(partial(owner_of, caller=caller), None, caller.owner))
+        return caller
 
     def submit(self, command: Command[Answer], digest: str, allowed: Scopes) -> Awaitable[Answer]:
         """The key is checked in the same transaction, so a revocation holds at once."""
@@ -47,3 +60,10 @@ class Access:
             return command.decide(tx)
 
         return self._committer.submit(replace(command, decide=decide))
+
+
+def _bearer(authorization: bytes | None) -> bytes:
+    scheme, _, key = (authorization or b"").partition(b" ")
+    if scheme.lower() != b"bearer" or not key.strip():
+        raise Unauthorized("send an API key as `Authorization: Bearer KEY`")
+    return key.strip()

@@ -14,6 +14,7 @@ from starlette.exceptions import HTTPException
 
 from api.http import (
     account_routes,
+    machine_routes,
     operation_routes,
     plan_routes,
     reconcile_routes,
@@ -75,6 +76,7 @@ def describe_api() -> FastAPI:
         run_routes,
         workload_routes,
         account_routes,
+        machine_routes,
         plan_routes,
         report_routes,
         reconcile_routes,
@@ -82,6 +84,7 @@ def describe_api() -> FastAPI:
         operation_routes,
     ):
         api.include_router(module.router)
+    api.include_router(machine_routes.open_router)
     api.include_router(stripe_routes.open_router)
     api.include_router(operation_routes.open_router)
     for kind in (RuntabError, RequestValidationError, HTTPException, Exception):
@@ -107,7 +110,7 @@ def create_app(
             service.runner = committer = Committer(service.writer, metrics.on_commit)
             api.state.committer = committer
             api.state.service = gate.service = service
-            gate.access = Access(committer, settings.get("RUNTAB_API_KEY"))
+            gate.access = Access(service, committer, settings.get("RUNTAB_API_KEY"))
             gc.freeze()  # A full collection would otherwise stall on all that start-up has loaded.
             with running([Job(service.guards.refresh, 0.5), Job(metrics.flush, 1)]):
                 yield

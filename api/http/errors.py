@@ -1,6 +1,7 @@
 """Errors as HTTP answers."""
 
 import time
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NotRequired
 
@@ -23,10 +24,12 @@ STATUS_OF = {
     "idempotency_conflict": 409,
     "no_route": 409,
     "run_ended": 409,
+    "already_served": 409,
     "serve_in_app": 409,
     "stripe_not_set_up": 409,
     "too_large": 413,
     "invalid_request": 422,
+    "rate_limited": 429,
     "internal_error": 500,
     "stripe_failed": 502,
     "ledger_unavailable": 503,
@@ -70,4 +73,9 @@ def error_answer(error: Exception) -> tuple[int, dict[str, Any], Headers]:
         _warn_unavailable(error.message, int(time.monotonic()))
     status = STATUS_OF[error.code]
     body = {"error": {"code": error.code, "message": error.message, **error.details}}
-    return status, body, _HEADERS.get(status, [])
+    return status, body, _HEADERS.get(status) or retry_after(body["error"])
+
+
+def retry_after(error: Mapping[str, Any]) -> Headers:
+    seconds = error.get("retryAfterSeconds")
+    return [(b"retry-after", b"%d" % seconds)] if seconds else []

@@ -33,3 +33,11 @@ FINISHED_RUN = {
         "pricedBy": "catalogue",
     },
 }
+_OWN = {"tier": "user-subscription"}
+OWN_RUN = {
+    **RUN,
+    **_OWN,
+    "runtime": "claude",
+    "holdMicros": 0,
+    "event": {"type": "status", "message": "Starting", **_OWN},
+}

@@ -25,7 +25,8 @@ from projections.fields import invalid
 
 MAX_BODY_BYTES = 1 << 20
 LARGER_BODIES = {"/v1/usage": 32 << 20, "/v1/reconciliations": 32 << 20, "/v1/snapshots": 16 << 20}
-OPEN_PATHS = {"/healthz", "/readyz", "/v1/stripe/webhook"}
+OPEN_PATHS = {"/healthz", "/readyz", "/v1/stripe/webhook", "/v1/machine/pair"}
+MACHINE_PATHS = "/v1/machine/"
 
 # FastAPI's routes share 40 threads, and its own queue for them has no bound.
 MAX_IN_ROUTES = 40
@@ -140,7 +141,12 @@ class Gate:
         # Routes match the path as it was sent, so that an id may hold an encoded slash.
         path = scope["path"] = scope["raw_path"].decode("latin-1")
         if path not in OPEN_PATHS:
-            scope["key_scope"] = await self.access.scope(headers.get(b"authorization"))
+            authorization = headers.get(b"authorization")
+            if path.startswith(MACHINE_PATHS):
+                scope["machine"] = await self.access.machine(authorization)
+                scope["key_scope"] = "machine"
+            else:
+                scope["key_scope"] = await self.access.scope(authorization)
         # `curl -d` calls its body a form.
         scope["headers"] = [*(each for each in scope["headers"] if each[0] != _JSON[0]), _JSON]
         return await _read_body(receive, headers, LARGER_BODIES.get(path, MAX_BODY_BYTES))

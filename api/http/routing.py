@@ -11,10 +11,9 @@ from pydantic import BeforeValidator
 from pydantic_core import from_json
 
 from api.http.errors import ErrorAnswer
-from billing.keys import require
+from billing.keys import Role, require
 from billing.service import Service
 from ledger.errors import InvalidRequest
-from ledger.events.config import Scope
 from projections.fields import Slug, Text
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
@@ -43,7 +42,7 @@ def example(value: object, model: object = None, description: str | None = None)
 
 
 def documented(
-    answer: object, *scopes: Scope, status: int = 200, more: dict[int, Any] | None = None
+    answer: object, *scopes: Role, status: int = 200, more: dict[int, Any] | None = None
 ) -> dict[str, Any]:
     """Route options: an example of the answer, and the scopes besides admin that may call it."""
 
@@ -54,7 +53,7 @@ def documented(
         "status_code": status,
         "dependencies": [Depends(check)],
         "responses": {status: example(answer), **(more or {})},
-        "openapi_extra": {"x-scopes": [*scopes, "admin"]},
+        "openapi_extra": {"x-scopes": [*scopes] if "machine" in scopes else [*scopes, "admin"]},
     }
 
 

@@ -8,7 +8,7 @@ from fastapi import Body, Query
 from typing_extensions import TypedDict
 
 from api.http import examples
-from api.http.errors import STATUS_OF, ErrorAnswer, Headers
+from api.http.errors import STATUS_OF, ErrorAnswer, Headers, retry_after
 from api.http.gate import LeanRoute
 from api.http.routing import IdempotencyKey, Ledger, documented, example, new_router
 from billing import admission, corrections, records, run_reports, settlement
@@ -19,7 +19,7 @@ from billing.idempotency import key_claim, keyed, once
 from billing.records import RecordAnswer, RecordUsage
 from billing.run_answers import RunEnvelope
 from billing.run_reports import ListRuns, RunDetail, RunPage
-from billing.run_requests import StartRun
+from billing.run_requests import Reroute, StartRun
 from billing.settlement import FinishRun, ReportTurn, TurnAnswer
 from ledger.transaction import Command
 from projections.runs import run_address
@@ -51,18 +51,9 @@ def _lean(
 def _start_status(answer: StartAnswer) -> tuple[int, Headers]:
     if (error := answer.get("error")) is None:
         return 201, []
-    seconds = error.get("retryAfterSeconds")
-    return STATUS_OF[error["code"]], [(b"retry-after", b"%d" % seconds)] if seconds else []
+    return STATUS_OF[error["code"]], retry_after(error)
 
 
-_OWN = {"tier": "user-subscription"}
-_OWN_RUN = {
-    **examples.RUN,
-    **_OWN,
-    "runtime": "claude",
-    "holdMicros": 0,
-    "event": {"type": "status", "message": "Starting", **_OWN},
-}
 _LIMIT_REACHED = {
     "code": "limit_reached",
     "message": "The class app is closed: the allowance 'spend' has $5.00 of $5.00 used.",
@@ -82,13 +73,11 @@ _STARTS = [
 ]
 
 
-@_lean(
-    "/v1/runs",
-    _start_status,
-    response_model=RunEnvelope,
-    response_description="A runtime of the user's won.",
+_DECIDED: dict[str, Any] = {
+    "response_model": RunEnvelope,
+    "response_description": "A runtime of the user's won.",
     **documented(
-        {"run": _OWN_RUN},
+        {"run": examples.OWN_RUN},
         "runs",
         status=201,
         more={
@@ -105,7 +94,10 @@ _STARTS = [
             ),
         },
     ),
-)
+}
+
+
+@_lean("/v1/runs", _start_status, **_DECIDED)
 def start_run(
     service: Ledger,
     body: Annotated[StartRun, Body(examples=_STARTS)],
@@ -155,6 +147,22 @@ def report_turn(
     return Command(decide, None, stream)
 
 
+@_lean("/v1/runs/{id}/reroute", _start_status, **_DECIDED)
+def reroute_run(
+    service: Ledger,
+    body: Annotated[Reroute, Body(examples=[{}])],
+    id: str,
+    idempotency_key: IdempotencyKey = None,
+) -> Command[StartAnswer]:
+    """Routes a run that was not picked up again, as the same run, leaving out where it went."""
+    stream, number = run_address(id)
+    key = keyed(idempotency_key, f"reroute {id}", body)
+    decide = partial(
+        admission.reroute_run, service, stream, number, body.leave_out == "machine", key
+    )
+    return Command(decide, None, stream)
+
+
 @_lean(
     "/v1/check", response_model=CheckAnswer, **documented({"allowed": True, "tier": "app"}, "runs")
 )
@@ -182,6 +190,7 @@ _DETAIL = {
         "planVersion": 1,
         "candidates": [
             {
+                "id": "app",
                 "class": "app",
                 "verdict": "chosen",
                 "reason": "app is the first class in the order that is on offer and open",

@@ -102,6 +102,7 @@ def _hold(
             classes=("app",),
             model=MODEL,
             tags=body.tags or None,
+            whole_job=True,
         )
         if "run" not in (started := admit(tx, service, payer, ask, None)):
             return started

@@ -7,7 +7,8 @@ from ledger.instants import Instant
 from ledger.usage import Usage
 from router.classes import DEFAULT_ORDER, CostClass
 from router.money import Micros
-from router.runs import APP_ALONE, Decision, Runtime
+from router.offers import Offer
+from router.runs import APP_ALONE, NO_WISHES, Decision, Wishes
 
 Outcome = Literal["completed", "failed", "cancelled"]
 ClosureCode = Literal[
@@ -27,7 +28,7 @@ class Run(Value, frozen=True):
     model: str | None = None
     tags: dict[str, str] | None = None
     on_credit: bool = False  # Going past the credit that it started with leaves a debt.
-    history: bool = False  # It counts in spend and limits, but is never billed.
+    history: bool = False  # It counts in spend and limits, but this usage is never billed.
 
 
 class Ask(Value, frozen=True):
@@ -41,7 +42,10 @@ class Ask(Value, frozen=True):
     tags: dict[str, str] | None = None
     classes: tuple[CostClass, ...] | None = None
     max_cost_micros: Micros | None = None
-    runtimes: tuple[Runtime, ...] = ()
+    runtimes: tuple[Offer, ...] = ()
+    wishes: Wishes = NO_WISHES
+    estimate_output_tokens: int | None = None
+    whole_job: bool = False  # The hold is for all turns together, so a turn does not renew it.
 
 
 class Hold(Value, frozen=True):
@@ -67,6 +71,7 @@ class Closure(Value, frozen=True):
     needed: int | None = None
     resets_at: Instant | None = None
     capped: bool = False  # It has overage, which has reached its cap.
+    model: str | None = None  # It closes only this model of the class. "" is offers that name none.
 
 
 class Charge(Value, frozen=True):
@@ -90,6 +95,7 @@ class RunDecided(Event, frozen=True):
     decision: Decision = APP_ALONE
     closures: tuple[Closure, ...] = ()
     plan_version: int | None = None
+    scoring: str = "runs.1"
 
 
 class RunAdmitted(RunDecided, frozen=True):
@@ -105,6 +111,29 @@ class RunRefused(RunDecided, frozen=True):
     """Its run's tier is the best class that the plan closed, or `app` if there was no route."""
 
     topic = "run.refused"
+
+
+class RunRerouted(RunAdmitted, frozen=True, kw_only=True):
+    """A new decision for a run that was not picked up. It takes the place of the last one."""
+
+    topic = "run.rerouted"
+
+    before: Run
+
+
+class RerouteRefused(RunRefused, frozen=True, kw_only=True):
+    """The run ends as a refusal, and no longer counts."""
+
+    topic = "run.reroute_refused"
+
+    before: Run
+    charges: tuple[Charge, ...] = ()
+
+
+class RunPickedUp(Event, frozen=True):
+    topic = "run.picked_up"
+
+    run: Run
 
 
 class UsageReported(Event, frozen=True):
@@ -165,5 +194,8 @@ class UsageAmended(Event, frozen=True):
     charges: tuple[Charge, ...] = ()
 
 
+Counted = RunAdmitted | UsageReported | UsageAmended | RerouteRefused  # What moves a meter.
+
+
 def charges_of(event: Event) -> tuple[Charge, ...]:
-    return event.charges if isinstance(event, (RunAdmitted, UsageReported, UsageAmended)) else ()
+    return event.charges if isinstance(event, Counted) else ()

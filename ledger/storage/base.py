@@ -18,6 +18,7 @@ LOCK_WAIT_SECONDS = 5
 EVENTS = "runtab_events"
 SNAPSHOTS = "runtab_snapshots"
 DIRECTORY = "runtab_directory"
+PRESENCE = "runtab_presence"
 
 
 class ConnectionLost(LedgerUnavailable):
@@ -166,6 +167,8 @@ def _shared_tables(session: Session) -> list[str]:
         f"CREATE UNIQUE INDEX runtab_claims ON {EVENTS} (claim) WHERE claim IS NOT NULL",
         f"CREATE TABLE {DIRECTORY} (name {text} PRIMARY KEY, account {text} NOT NULL UNIQUE)"
         f" {session.clustered}",
+        f"CREATE TABLE {PRESENCE} (machine {text} PRIMARY KEY, name {text}, seen_at bigint,"
+        f" awake_until bigint, node {text})",
         "CREATE TABLE runtab_format (version INTEGER NOT NULL)",
         f"INSERT INTO runtab_format VALUES ({FORMAT_VERSION})",
     ]

@@ -7,7 +7,7 @@ from ledger.events.alerts import AlertAttempted, AlertDelivered, AlertRaised
 from ledger.events.base import Recorded
 from ledger.events.config import PlanMigrated
 from ledger.events.money import CreditGranted, CreditRevoked, Line, StatementClosed
-from ledger.events.runs import RunAdmitted, UsageAmended, UsageReported
+from ledger.events.runs import Counted
 from ledger.events.stripe import StripeInvoiceSeen
 from ledger.instants import NEVER, Instant
 from ledger.storage.base import Session
@@ -30,7 +30,7 @@ def fold_accounts(session: Session, events: Sequence[Recorded]) -> None:
     due: dict[str, tuple[int, Instant]] = {}
     milestones: list[tuple[str, str, Instant]] = []
     for account, version, event in events:
-        if isinstance(event, (RunAdmitted, UsageReported, UsageAmended)):
+        if isinstance(event, Counted):
             if event.charges:
                 due[account] = (version, 0)
             continue

@@ -23,8 +23,9 @@ def call(client, method, path):
     return client.request(method, re.sub(r"\{\w+\}", "x", path), json={})
 
 
-def test_only_the_health_checks_and_the_signed_webhook_are_open(shared_api):
+def test_only_the_health_checks_pairing_and_the_signed_webhook_are_open(shared_api):
     assert [path for _, path, operation in OPERATIONS if "security" not in operation] == [
+        "/v1/machine/pair",
         "/v1/stripe/webhook",
         "/healthz",
         "/readyz",

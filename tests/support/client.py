@@ -127,3 +127,35 @@ class Client(httpx.Client):
     def costs(self, group_by="class", **query):
         """Runs and cost, by the value of one group."""
         return {r[group_by]: (r["runs"], r["costMicros"]) for r in self.spend(group_by, **query)}
+
+    def pair(self, *accounts, user="u", **advert):
+        """A client with the token of a new machine, which offers these accounts."""
+        code = ok(self.post(f"/v1/users/{user}/pairing-codes"), 201)["code"]
+        paired = ok(self.post("/v1/machine/pair", json={"code": code}), 201)
+        machine = MachineClient(str(self.base_url), paired["token"])
+        machine.id = paired["machine"]
+        ok(machine.advertise(*accounts, **advert))
+        return machine
+
+    def reroute(self, run, key=None, **body):
+        return self.send_once(f"/v1/runs/{run['id']}/reroute", body, key)
+
+    def verdicts(self, run):
+        candidates = self.look_up(run)["decision"]["candidates"]
+        return {each.get("account", each["id"]): each["verdict"] for each in candidates}
+
+
+class MachineClient(Client):
+    def advertise(self, *accounts, **more):
+        return self.put("/v1/machine/advert", json={"accounts": accounts, **more})
+
+    def heartbeat(self):
+        return self.post("/v1/machine/heartbeat")
+
+    def on_run(self, run, action, **body):
+        return self.post(f"/v1/machine/runs/{run['id']}/{action}", json=body)
+
+
+def account(id="claude", cost_class="user-subscription", models=("sonnet",), **more):
+    models = [{"id": each} if isinstance(each, str) else each for each in models]
+    return {"id": id, "runtime": id, "class": cost_class, "models": models, **more}

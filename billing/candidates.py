@@ -1,0 +1,68 @@
+"""All that is on offer for a run: the request's runtimes, the user's machines, the app's models."""
+
+from billing.payers import Payer
+from billing.service import Service
+from ledger.events.runs import Ask
+from ledger.instants import NEVER
+from ledger.transaction import Transaction
+from ledger.usage import Usage
+from projections.plans import AppModel, Plan
+from router.machines import next_change, offers_of
+from router.money import Micros
+from router.offers import THE_APP, Offer
+
+_APP_ALONE = (THE_APP,)
+_TOKENS_PER_OUTPUT_TOKEN = 4  # When a request estimates only its total.
+
+
+def own_offers(tx: Transaction, service: Service, payer: Payer, ask: Ask) -> tuple[Offer, ...]:
+    user, now = payer.user, tx.now
+    if not (versions := user.machines.versions):
+        return ask.runtimes
+    awake = [until > now for until in service.presence.awake_until(tx, versions)]
+    taken = []
+    if user.stream in payer.account.on_machines:
+        taken = [state.offer.seat for state in payer.account.machine_runs(user.stream, now)]
+    memo = user.machine_offers
+    if memo is None or memo[:2] != (awake, taken) or memo[2] <= now:
+        offers: list[Offer] = []
+        good_until = NEVER
+        for machine, is_awake in zip(versions, awake, strict=True):
+            accounts = user.machines.by_id[machine].accounts
+            busy = [each.id for each in accounts if f"{machine}/{each.id}" in taken]
+            offers += offers_of(accounts, now, machine, awake=is_awake, taken=busy)
+            good_until = min(good_until, next_change(accounts, now) or NEVER)
+        memo = user.machine_offers = (awake, taken, good_until, tuple(offers))
+    return ask.runtimes + memo[3]
+
+
+def app_offers(tx: Transaction, service: Service, plan: Plan, ask: Ask) -> tuple[Offer, ...]:
+    """A request that names its model has made the choice among the plan's."""
+    if plan.models and ask.model is None:
+        return tuple(
+            Offer(
+                "app",
+                listed.provider,
+                model=listed.model,
+                quality=100 - place if listed.quality is None else listed.quality,
+                cost=_estimate(tx, service, listed, ask),
+                latency=listed.latency,
+                kind=listed.kind,
+            )
+            for place, listed in enumerate(plan.models)
+        )
+    if ask.wishes.pins.model or ask.wishes.pins.provider:
+        return (Offer("app", ask.provider, model=ask.model, cost=ask.estimate_micros or 0),)
+    return _APP_ALONE
+
+
+def _estimate(tx: Transaction, service: Service, listed: AppModel, ask: Ask) -> Micros:
+    if (tokens := ask.estimate_tokens) is not None:
+        if (output := ask.estimate_output_tokens) is None:
+            output = tokens // _TOKENS_PER_OUTPUT_TOKEN
+        usage = Usage(
+            listed.model, listed.provider, input_tokens=tokens - output, output_tokens=output
+        )
+        if (cost := service.pricer.priced(tx, usage, tx.now).cost_micros) is not None:
+            return cost
+    return listed.estimate_micros or ask.estimate_micros or 0

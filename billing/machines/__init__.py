@@ -1,0 +1,1 @@
+"""Users' machines: pairing, what they offer, and the runs that are routed to them."""

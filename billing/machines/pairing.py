@@ -1,0 +1,127 @@
+"""A short-lived code for a user, traded once for a machine's own token. Only digests are stored."""
+
+import secrets
+from typing import NamedTuple, cast
+
+from typing_extensions import TypedDict
+
+from billing.accounts import USER, account_at, known_account, open_account
+from billing.keys import digest_of
+from billing.service import Service
+from ledger.errors import InvalidRequest, NotFound, Unauthorized
+from ledger.events.base import Recorded
+from ledger.events.machines import MachinePaired, MachineRevoked, PairingOffered, PairingUsed
+from ledger.instants import MINUTE, rfc3339
+from ledger.log import recorded
+from ledger.transaction import Transaction
+from projections.account import Account
+from projections.fields import Model, Text
+
+TOKEN_PREFIX = "rtm_"
+CODE_LIFE = 10 * MINUTE
+MAX_MACHINES = 10
+
+_ALPHABET = "0123456789ABCDEFGHJKMNPQRSTVWXYZ"  # Twelve of these are 60 bits.
+_AS_TYPED = str.maketrans("OIL", "011", "- ")
+
+
+class Caller(NamedTuple):
+    """The machine that a token was made for. It may have been revoked since."""
+
+    owner: str
+    machine: str
+
+
+class Pair(Model):
+    code: Text
+    """Letter case, spaces and dashes do not matter."""
+
+
+class PairingCode(TypedDict):
+    code: str
+    expiresAt: str
+
+
+class Paired(TypedDict):
+    machine: str
+    token: str
+
+
+def offer_pairing(service: Service, user: str) -> PairingCode:
+    code = "-".join("".join(secrets.choice(_ALPHABET) for _ in range(4)) for _ in range(3))
+
+    def decide(tx: Transaction) -> PairingCode:
+        owner = open_account(tx, USER + user)
+        _check_room(owner)
+        tx.append(owner, PairingOffered(tx.now, tx.now + CODE_LIFE), _code_claim(code))
+        return {"code": code, "expiresAt": rfc3339(tx.now + CODE_LIFE)}
+
+    return service.run(decide)
+
+
+def pair(service: Service, body: Pair) -> Paired:
+    claim, token = _code_claim(body.code), TOKEN_PREFIX + secrets.token_hex(24)
+    spent = Unauthorized("the pairing code is unknown, used or expired; ask the app for a new one")
+    if (found := _claimed(service, claim)) is None:
+        raise spent
+
+    def decide(tx: Transaction) -> Paired:
+        owner = account_at(tx, found.stream)
+        expired = cast(PairingOffered, found.event).expires_at <= tx.now
+        if expired or owner.forgotten or tx.claimed(f"{claim}/used"):
+            raise spent
+        _check_room(owner)
+        machine = f"m_{tx.new_id()}"
+        tx.append(owner, PairingUsed(tx.now), f"{claim}/used")
+        tx.append(owner, MachinePaired(tx.now, machine), _token_claim(token))
+        return {"machine": machine, "token": token}
+
+    return service.run(decide)
+
+
+def caller_of(service: Service, token: str) -> Caller:
+    if found := _claimed(service, _token_claim(token)):
+        return Caller(found.stream, cast(MachinePaired, found.event).machine)
+    raise _unknown_token()
+
+
+def owner_of(tx: Transaction, caller: Caller) -> Account:
+    """Checked in the transaction that acts for the machine, so a revocation holds at once."""
+    owner = account_at(tx, caller.owner)
+    if owner.forgotten or caller.machine not in owner.machines.by_id:
+        raise _unknown_token()
+    return owner
+
+
+def revoke_machine(service: Service, user: str, machine: str) -> None:
+    def decide(tx: Transaction) -> None:
+        owner = known_account(tx, USER + user)
+        if machine not in owner.machines.by_id:
+            raise NotFound("this user has no machine with that id")
+        tx.append(owner, MachineRevoked(tx.now, machine))
+
+    service.run(decide)
+    service.presence.forget([machine])
+
+
+def _claimed(service: Service, claim: str) -> Recorded | None:
+    """Away from the writer, which a stranger's guesses must not hold up."""
+    with service.log() as log:
+        return next(map(recorded, log.claimed([claim])), None)
+
+
+def _check_room(owner: Account) -> None:
+    if len(owner.machines.by_id) >= MAX_MACHINES:
+        raise InvalidRequest(f"user: has {MAX_MACHINES} machines already; revoke one first")
+
+
+def _code_claim(code: str) -> str:
+    return "code:" + digest_of(code.upper().translate(_AS_TYPED).encode())
+
+
+def _token_claim(token: str) -> str:
+    return "token:" + digest_of(token.encode())
+
+
+def _unknown_token() -> Unauthorized:
+    return Unauthorized("the machine's token is unknown or revoked; pair the machine again")

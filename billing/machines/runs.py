@@ -1,0 +1,72 @@
+"""A machine's side of the runs that are routed to it."""
+
+from typing_extensions import TypedDict
+
+from billing import settlement
+from billing.machines.pairing import Caller, owner_of
+from billing.payers import Payer, payer_at
+from billing.run_answers import RunAnswer, RunEnvelope, run_answer
+from billing.run_usage import RunUsage
+from billing.service import Service
+from billing.settlement import FinishRun, ReportTurn, TurnAnswer
+from ledger.errors import Forbidden, RunEnded
+from ledger.events.runs import RunPickedUp
+from ledger.instants import SECOND
+from ledger.presence import HEARTBEAT
+from ledger.transaction import Transaction
+from projections.runs import RunState, claim_prefix, run_address
+from router.classes import class_of
+
+
+class Waiting(TypedDict):
+    machine: str
+    heartbeatSeconds: int
+    runs: list[RunAnswer]
+
+
+def waiting_runs(caller: Caller, tx: Transaction) -> Waiting:
+    owner = owner_of(tx, caller)
+    account = payer_at(tx, owner, tx.now).account
+    routed = account.machine_runs(owner.stream, tx.now)
+    waiting = (s for s in routed if s.offer.machine == caller.machine and not s.picked_up)
+    return {
+        "machine": caller.machine,
+        "heartbeatSeconds": HEARTBEAT // SECOND,
+        "runs": [run_answer(account.stream, state, tx.now) for state in waiting],
+    }
+
+
+def pick_up(caller: Caller, run: str, tx: Transaction) -> RunEnvelope:
+    """From here on, the run cannot be routed again."""
+    payer, state = _own_run(tx, caller, run)
+    account = payer.account
+    if (status := state.status_at(tx.now)) != "open":
+        raise RunEnded(f"this run has ended ({status})", runId=run)
+    if not state.picked_up:
+        claim = f"{claim_prefix(account.stream, state.run)}p"
+        tx.append(account, RunPickedUp(tx.now, state.run), claim)
+    return {"run": run_answer(account.stream, state, tx.now)}
+
+
+def report_turn(
+    service: Service, caller: Caller, run: str, body: ReportTurn, tx: Transaction
+) -> TurnAnswer:
+    payer, state = _own_run(tx, caller, run, body.usage)
+    return settlement.record_turn(tx, service, payer, state, body, billable=False)
+
+
+def finish_run(
+    service: Service, caller: Caller, run: str, body: FinishRun, tx: Transaction
+) -> RunEnvelope:
+    payer, state = _own_run(tx, caller, run, body.usage)
+    return settlement.record_finish(tx, service, payer, state, body, billable=False)
+
+
+def _own_run(
+    tx: Transaction, caller: Caller, run: str, usage: RunUsage | None = None
+) -> tuple[Payer, RunState]:
+    owner_of(tx, caller)
+    payer, state = settlement.run_to_settle(tx, *run_address(run), caller.machine)
+    if usage and usage.cost_class and class_of(usage.cost_class) != state.run.tier:
+        raise Forbidden(f"usage.costClass: this run was routed to {state.run.tier}")
+    return payer, state

@@ -1,0 +1,73 @@
+"""A refusal as the caller sees it."""
+
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+from billing.deciding import deciding_closure
+from billing.offers import Offers, offers_for
+from billing.payers import Payer
+from billing.reasons import candidate_reason, closure_reason
+from billing.service import Service
+from ledger.events.runs import ClosureCode, RunRefused
+from ledger.instants import SECOND, rfc3339
+from ledger.transaction import Transaction
+from projections.config import config_of
+from projections.standing import Standing
+from projections.verdict import Room
+from router.classes import CostClass
+
+
+class Refusal(TypedDict):
+    code: Literal[ClosureCode, "no_route", "serve_in_app"]
+    message: str
+    runId: NotRequired[str]
+    plan: NotRequired[str | None]
+    allowance: NotRequired[str]
+    meter: NotRequired[str]
+    limit: NotRequired[int]
+    used: NotRequired[int]
+    held: NotRequired[int]
+    creditsMicros: NotRequired[int]
+    resetsAt: NotRequired[str]
+    retryAfterSeconds: NotRequired[int]
+    offers: NotRequired[Offers]
+    openClasses: NotRequired[list[CostClass]]
+
+
+def refusal_of(
+    tx: Transaction, service: Service, payer: Payer, standing: Standing, event: RunRefused
+) -> Refusal:
+    account, now = payer.account, event.at
+    if (closure := deciding_closure(event.closures)) is None:
+        reasons = dict.fromkeys(candidate_reason(event, each) for each in event.decision)
+        return {"code": "no_route", "message": f"Nothing can serve this run: {'; '.join(reasons)}."}
+    lapsed, closed = account.lapsed(now), {each.cost_class for each in event.closures}
+    if service.guards.closure(tx, 0):
+        closed.add("app")
+    refusal: Refusal = {
+        "code": closure.code,
+        "message": f"The class {closure.cost_class} is closed: {closure_reason(closure)}.",
+        "plan": standing.plan_id,
+        "openClasses": [
+            each
+            for each in standing.plan.route.classes
+            if each not in closed
+            and not Room(account, standing, now, each, event.ask, lapsed).closure
+        ],
+    }
+    if closure.allowance and closure.meter:
+        refusal["allowance"], refusal["meter"] = closure.allowance, closure.meter
+        refusal["limit"] = closure.limit or 0
+        refusal["used"], refusal["held"] = closure.used or 0, closure.held or 0
+    if config_of(tx).stripe and closure.code in ("limit_reached", "no_plan"):
+        refusal["offers"] = offers_for(config_of(tx), account, standing, closure.allowance)
+    if account.wallet.grants:
+        refusal["creditsMicros"] = account.wallet.balance(now)
+    if closure.resets_at:
+        refusal["resetsAt"] = rfc3339(closure.resets_at)
+        if closure.capped or max(closure.needed or 0, 1) <= (closure.limit or 0):  # Waiting helps.
+            refusal["retryAfterSeconds"] = -((now - closure.resets_at) // SECOND)
+    elif closure.held and (closure.used or 0) < (closure.limit or 0):
+        refusal["retryAfterSeconds"] = 1  # An open run may finish at any moment.
+    return refusal
