@@ -1,5 +1,6 @@
 """What users' machines cost a check."""
 
+from contextlib import closing
 from functools import partial
 
 from bench.harness import HERE, load, report_rates, runtab_server, side_by_side
@@ -16,7 +17,7 @@ ADVERTS = [
 def paired_tokens(api, adverts):
     for number in range(USERS):
         for accounts in adverts:
-            with api.pair(*accounts, user=f"user-{number + 1}") as machine:
+            with closing(api.pair(*accounts, user=f"user-{number + 1}")) as machine:
                 yield machine.headers["authorization"]
 
 

@@ -61,7 +61,8 @@ def explain(service: Service, run: str) -> None:
     from billing.workloads.ids import WORKLOAD_PREFIX
 
     if run.startswith(WORKLOAD_PREFIX):
-        return explain_workload(service, run)
+        explain_workload(service, run)
+        return
     detail = get_run(service, run)
     parts = [table([{**_summary(detail), "plan": detail["plan"]}])]
     if "decision" in detail:
@@ -107,7 +108,8 @@ def replay(service: Service) -> None:
         answer = replay(service, stages("Replaying"))
     seen = f"{count(answer['runs'], 'decision')} on runs and {answer['workloads']:,} on workloads"
     if answer["ok"]:
-        return show(answer, f"Replayed {seen}. All came out the same.")
+        show(answer, f"Replayed {seen}. All came out the same.")
+        return
     different = [f"  {each['id']}" for each in answer["differences"]]
     heading = f"Replayed {seen}. {answer['different']:,} came out otherwise (--json shows how):"
     show(answer, heading, *different)

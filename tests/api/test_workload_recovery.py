@@ -25,6 +25,7 @@ def test_branch_then_new_decision_and_each_supplier_is_paid_once(api, jobs, cloc
     workload = jobs.start()
     clock.advance(HOUR)
     assert step(jobs.fail(workload, "a", DOLLAR, saved=0.25)) == ("restore", "b")
+    assert api.meter() == (DOLLAR, 19 * DOLLAR, 30 * DOLLAR)
     clock.advance(HOUR)
     newer = jobs.snapshot([offer("a"), offer("c")])
     again = ok(jobs.fail(workload, "b", 3 * DOLLAR, saved=0.5, snapshot=newer))
