@@ -4,38 +4,37 @@ from collections.abc import Sequence
 from functools import partial
 from typing import NotRequired, cast
 
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 from typing_extensions import TypedDict
 
 from billing.accounts import account_at, open_account
 from billing.candidates import app_offers, own_offers
-from billing.deciding import decide, deciding_closure
-from billing.idempotency import Keyed, key_reused, once
+from billing.deciding import Guard, decide, deciding_closure
+from billing.idempotency import key_reused
 from billing.payers import Payer, payer_at
 from billing.reasons import DecisionAnswer, decision_answer
 from billing.refusals import Refusal, refusal_of
 from billing.run_answers import RunAnswer, run_answer
-from billing.run_history import run_events, run_state
+from billing.run_history import run_state
 from billing.service import Service
-from billing.settlement import run_to_settle
 from billing.subscriptions import preview_payer, start_on_default_plan
-from ledger.errors import AlreadyServed, InvalidRequest, RunEnded
+from ledger.errors import InvalidRequest, RunEnded
 from ledger.events.base import Recorded
 from ledger.events.runs import (
     Ask,
     Charge,
+    Closure,
     RerouteRefused,
     RunAdmitted,
-    RunDecided,
     RunRefused,
-    RunRerouted,
-    charges_of,
 )
 from ledger.instants import Instant
 from ledger.transaction import Transaction
-from projections.runs import RunState, claim_prefix, run_id
+from projections.runs import RunState, run_id
 from projections.standing import Standing
+from projections.verdict import Room
 from router.classes import CostClass
+from router.money import Micros
 from router.offers import Offer
 
 
@@ -74,17 +73,17 @@ def admit(
     """Records the run with its hold, or its refusal."""
     start_on_default_plan(tx, payer.account, tx.now)
     standing = payer.standing(tx, tx.now)
-    event = _judge(tx, service, payer, standing, ask, own_offers(tx, service, payer, ask))
+    event = judge(tx, service, payer, standing, ask, own_offers(tx, service, payer, ask))
     if isinstance(event, RunRefused):
         claim = None  # So the key works after an upgrade.
-    return _record(tx, service, payer, standing, event, claim)
+    return record_decision(tx, service, payer, standing, event, claim)
 
 
 def check_run(service: Service, name: str, ask: Ask, tx: Transaction) -> CheckAnswer:
     """The same verdict, with no hold and no run."""
     payer = preview_payer(tx, name)
     standing = payer.standing(tx, tx.now)
-    event = _judge(tx, service, payer, standing, ask, own_offers(tx, service, payer, ask))
+    event = judge(tx, service, payer, standing, ask, own_offers(tx, service, payer, ask))
     answer: CheckAnswer = {"allowed": isinstance(event, RunAdmitted)}
     if isinstance(event, RunRefused):
         answer["error"] = refusal_of(tx, service, payer, standing, event)
@@ -97,50 +96,7 @@ def check_run(service: Service, name: str, ask: Ask, tx: Transaction) -> CheckAn
     return answer
 
 
-def reroute_run(
-    service: Service,
-    stream: str,
-    number: int,
-    whole_machine: bool,
-    key: Keyed | None,
-    tx: Transaction,
-) -> StartAnswer:
-    payer, state = run_to_settle(tx, stream, number)
-    return once(
-        tx, payer.user.stream, key, partial(_reroute, tx, service, payer, state, whole_machine)
-    )
-
-
-def _reroute(
-    tx: Transaction, service: Service, payer: Payer, state: RunState, whole_machine: bool
-) -> StartAnswer:
-    account, run, failed = payer.account, state.run, state.offer
-    name = run_id(account.stream, run.number)
-    if (status := state.status_at(tx.now)) != "open":
-        raise RunEnded(f"this run has ended ({status}), so it cannot be routed again", runId=name)
-    if state.picked_up or state.usages or run.tier == "app":
-        raise AlreadyServed("this run is being served, so it cannot be routed again", runId=name)
-
-    events = [each.event for each in run_events(tx, account, run.number)]
-    last = [event for event in events if isinstance(event, RunDecided)][-1]
-    passed = {c.offer.seat for c in last.decision if c.verdict == "passed_over"} | {failed.seat}
-    machine = failed.machine if whole_machine else None
-    offers = tuple(
-        replace(offer, obstacle="passed_over", until=None)
-        if offer.seat in passed or (machine and offer.machine == machine)
-        else offer
-        for offer in own_offers(tx, service, payer, last.ask)
-    )
-    standing = payer.standing(tx, run.started_at)
-    decided = _judge(tx, service, payer, standing, last.ask, offers, state)
-    kind = RunRerouted if isinstance(decided, RunAdmitted) else RerouteRefused
-    event = kind(**asdict(decided), before=run)
-    claim = f"{claim_prefix(account.stream, run)}r{account.version}"
-    earlier = [charge for each in events for charge in charges_of(each)]
-    return _record(tx, service, payer, standing, event, claim, earlier)
-
-
-def _judge(
+def judge(
     tx: Transaction,
     service: Service,
     payer: Payer,
@@ -152,10 +108,23 @@ def _judge(
     if own and ask.wishes.pins.account and (fault := ask.wishes.pins.contradiction(own)):
         raise InvalidRequest(f"pins.provider: {fault}")
     offers = own + app_offers(tx, service, standing.plan, ask)
-    return decide(payer, standing, ask, offers, tx.now, partial(service.guards.closure, tx), again)
+    guard: Guard = partial(service.guards.closure, tx)
+    if again and tx.now >= standing.end:
+        guard = partial(_closed_today, tx, payer, ask, guard)
+    return decide(payer, standing, ask, offers, tx.now, guard, again)
 
 
-def _record(
+def _closed_today(
+    tx: Transaction, payer: Payer, ask: Ask, guard: Guard, estimate: Micros
+) -> Closure | None:
+    """A run counts where it started, but must not reach `app` on a plan that has since ended."""
+    account, standing = payer.account, payer.standing(tx, tx.now)
+    ask = replace(ask, estimate_micros=estimate)
+    room = Room(account, standing, tx.now, "app", ask, account.lapsed(tx.now))
+    return guard(estimate) or (None if standing.plan.observe_only else room.closure)
+
+
+def record_decision(
     tx: Transaction,
     service: Service,
     payer: Payer,

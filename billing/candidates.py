@@ -1,11 +1,16 @@
 """All that is on offer for a run: the request's runtimes, the user's machines, the app's models."""
 
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
 from billing.payers import Payer
 from billing.service import Service
 from ledger.events.runs import Ask
 from ledger.instants import NEVER
 from ledger.transaction import Transaction
 from ledger.usage import Usage
+from projections.models import is_one_of, spellings
 from projections.plans import AppModel, Plan
 from router.machines import next_change, offers_of
 from router.money import Micros
@@ -37,23 +42,31 @@ def own_offers(tx: Transaction, service: Service, payer: Payer, ask: Ask) -> tup
 
 
 def app_offers(tx: Transaction, service: Service, plan: Plan, ask: Ask) -> tuple[Offer, ...]:
-    """A request that names its model has made the choice among the plan's."""
-    if plan.models and ask.model is None:
-        return tuple(
-            Offer(
-                "app",
-                listed.provider,
-                model=listed.model,
-                quality=100 - place if listed.quality is None else listed.quality,
-                cost=_estimate(tx, service, listed, ask),
-                latency=listed.latency,
-                kind=listed.kind,
-            )
-            for place, listed in enumerate(plan.models)
-        )
+    """The plan's models that agree with what the request names, or else the app as it is."""
+    if plan.models and (offers := list(_listed(tx, service, plan.models, ask))):
+        ceiling = plan.route.ceiling_with(ask.max_cost_micros)
+        # When every estimate is above the ceiling, the cheapest goes least far past it.
+        most = NEVER if ceiling is None else max(ceiling, min(offer.cost for offer in offers))
+        return tuple(o if o.cost <= most else replace(o, obstacle="over_ceiling") for o in offers)
     if ask.wishes.pins.model or ask.wishes.pins.provider:
         return (Offer("app", ask.provider, model=ask.model, cost=ask.estimate_micros or 0),)
     return _APP_ALONE
+
+
+def _listed(tx: Transaction, service: Service, models: list[AppModel], ask: Ask) -> Iterator[Offer]:
+    for place, listed in enumerate(models):
+        provider = listed.provider or ask.provider
+        is_named = ask.model is None or is_one_of(ask.model, spellings(listed.model))
+        if is_named and ask.provider in (None, provider):
+            yield Offer(
+                "app",
+                provider,
+                model=listed.model,
+                quality=100 - place if listed.quality is None else listed.quality,
+                cost=max(_estimate(tx, service, listed, ask), ask.estimate_micros or 0),
+                latency=listed.latency,
+                kind=listed.kind,
+            )
 
 
 def _estimate(tx: Transaction, service: Service, listed: AppModel, ask: Ask) -> Micros:
@@ -65,4 +78,4 @@ def _estimate(tx: Transaction, service: Service, listed: AppModel, ask: Ask) -> 
         )
         if (cost := service.pricer.priced(tx, usage, tx.now).cost_micros) is not None:
             return cost
-    return listed.estimate_micros or ask.estimate_micros or 0
+    return listed.estimate_micros

@@ -1,7 +1,6 @@
 """The decision on a run: the plan closes classes, and the router picks among the rest."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 from msgspec.structs import replace
 
@@ -15,7 +14,7 @@ from projections.verdict import Room
 from router.classes import CostClass
 from router.money import Micros
 from router.offers import Offer
-from router.runs import Closed, Order, Wishes, eligible, narrow, route, winner
+from router.runs import Closed, Order, Wishes, cached_by_offers, eligible, narrow, route, winner
 
 # The operator's own reason to close `app` to a run of this estimate. No plan can override it.
 Guard = Callable[[Micros], Closure | None]
@@ -67,9 +66,7 @@ def decide(
     room, asked = rooms[_scope(chosen, standing.limits_models)]
     model = chosen.model or ask.model
     run = Run(number, at, chosen.cost_class, *who, model, ask.tags, room.credit > 0)
-    ceiling = plan.route.max_cost_micros
-    if ask.max_cost_micros is not None and (ceiling is None or ask.max_cost_micros < ceiling):
-        ceiling = ask.max_cost_micros
+    ceiling = plan.route.ceiling_with(ask.max_cost_micros)
     hold = room.first_hold(asked, plan.default_estimate_micros if ceiling is None else ceiling)
     return RunAdmitted(
         now,
@@ -97,7 +94,7 @@ def deciding_closure(closures: Sequence[Closure]) -> Closure | None:
     )
 
 
-@lru_cache(maxsize=16_384)
+@cached_by_offers
 def _scopes(
     order: Order, offers: tuple[Offer, ...], wishes: Wishes, by_model: bool
 ) -> list[tuple[_Scope, Offer]]:

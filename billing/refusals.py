@@ -67,7 +67,7 @@ def refusal_of(
     if closure.resets_at:
         refusal["resetsAt"] = rfc3339(closure.resets_at)
         if closure.capped or max(closure.needed or 0, 1) <= (closure.limit or 0):  # Waiting helps.
-            refusal["retryAfterSeconds"] = -((now - closure.resets_at) // SECOND)
+            refusal["retryAfterSeconds"] = max(-((now - closure.resets_at) // SECOND), 1)
     elif closure.held and (closure.used or 0) < (closure.limit or 0):
         refusal["retryAfterSeconds"] = 1  # An open run may finish at any moment.
     return refusal

@@ -88,9 +88,9 @@ def record_turn(
     state: RunState,
     body: ReportTurn,
     *,
-    billable: bool = True,
+    by_machine: bool = False,
 ) -> TurnAnswer:
-    run, account = state.run if billable else replace(state.run, history=True), payer.account
+    run, account = replace(state.run, by_machine=True) if by_machine else state.run, payer.account
     usage = _as_routed(state, body.usage)
     if version := state.turns.get(body.turn):
         event = cast(TurnRecorded, tx.event(account.stream, version))
@@ -154,7 +154,9 @@ def _go_on(
             return "max_cost_reached" if turn.spent_micros >= ceiling else "unpriced", NO_HOLD
     if "app" in (run.tier, usage.cost_class) and (guard := service.guards.closure(tx, 0)):
         return guard.code, NO_HOLD
-    counted_as = next(iter(state.usages.values()), usage).model
+    counted_as = (
+        run.model if turn.run.by_machine else next(iter(state.usages.values()), usage).model
+    )
     pending = [*entries_of(turn), run_entry(run, counted_as, -1)]
     released = [*account.lapsed(tx.now), state]
     ask = Ask(state.hold_seconds, model=usage.model, tags=run.tags)
@@ -179,9 +181,9 @@ def record_finish(
     state: RunState,
     body: FinishRun,
     *,
-    billable: bool = True,
+    by_machine: bool = False,
 ) -> RunEnvelope:
-    run, account = state.run if billable else replace(state.run, history=True), payer.account
+    run, account = replace(state.run, by_machine=True) if by_machine else state.run, payer.account
     usage = _as_routed(state, body.usage) if body.usage else None
     if state.status != "open":
         return _finish_again(tx, account, run.number, usage, body.outcome)

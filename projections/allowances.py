@@ -92,7 +92,11 @@ class Cap(Model):
             tuple(model.lower() for model in self.models or ()),
             tuple(sorted((self.tags or {}).items())),
             span_of(self.per),
+            self._may_bill() and classes_of(self.classes) != ("app",),
         )
+
+    def _may_bill(self) -> bool:
+        return False
 
 
 class Allowance(Cap):
@@ -102,6 +106,14 @@ class Allowance(Cap):
     """Credit extends this allowance, and not the first that meters `app` cost per `period`."""
     overage: Overage | None = None
     """Bills usage past the limit. Without it, the limit is hard."""
+
+    @property
+    def takes_credit_by_default(self) -> bool:
+        is_usual = (self.meter, self.per, self.soft) == ("costMicros", "period", False)
+        return is_usual and "app" in self.classes and self.credits is None
+
+    def _may_bill(self) -> bool:
+        return bool(self.overage or self.credits or self.takes_credit_by_default)
 
     def _contradictions(self) -> Problems:
         overage, is_cost = self.overage, self.meter == "costMicros"

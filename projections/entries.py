@@ -69,7 +69,9 @@ def usage_entries(
 
 def _amendment_entries(event: UsageAmended) -> list[Entry]:
     run, at, before, after = event.run, event.reported_at, event.before, event.after
-    entries = [run_entry(run, before.model if before else run.model, event.runs)]
+    entries = [
+        run_entry(run, before.model if before and not run.by_machine else run.model, event.runs)
+    ]
     if before and after:
         entries += usage_entries(run, at, before, -event.released_micros, sign=-1)
         entries += usage_entries(run, at, after, 0, before.model if event.first else None)

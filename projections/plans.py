@@ -28,6 +28,10 @@ class Route(Model):
     def classes(self) -> tuple[CostClass, ...]:
         return classes_of(self.order) if self.order else DEFAULT_ORDER
 
+    def ceiling_with(self, asked: int | None) -> int | None:
+        own = self.max_cost_micros
+        return asked if own is None or (asked is not None and asked < own) else own
+
 
 class AppModel(Model):
     """A model that the app can serve with its own key."""
@@ -35,8 +39,8 @@ class AppModel(Model):
     model: Text
     provider: Text | None = None
     kind: Kind
-    estimate_micros: Count | None = None
-    """What a run on it usually costs. It is used when a request does not estimate its tokens."""
+    estimate_micros: Annotated[Count, Field(ge=1)]
+    """What a run on it usually costs. It is used unless the request's tokens can be priced."""
     quality: Rating | None = None
     """Left out, the first in the list is the best."""
     latency: Rating = ORDINARY
@@ -126,13 +130,7 @@ class Plan(Sold):
 
     @cached_property
     def credit_allowance(self) -> Allowance | None:
-        usual = (
-            each
-            for each in self.allowances
-            if (each.meter, each.per, each.soft) == ("costMicros", "period", False)
-            and "app" in each.classes
-            and each.credits is None
-        )
+        usual = (each for each in self.allowances if each.takes_credit_by_default)
         return next((each for each in self.allowances if each.credits), next(usual, None))
 
     def allowance(self, allowance_id: str) -> Allowance | None:

@@ -26,6 +26,7 @@ class Gauge(Struct, frozen=True, omit_defaults=True, gc=False):
     models: tuple[str, ...] = ()
     tags: tuple[tuple[str, str], ...] = ()
     span: int = 0  # The length of a rolling window.
+    billable: bool = False  # It may decide a bill, so it leaves out what machines report.
 
     def covers(self, cost_class: CostClass, model: str | None, tags: dict[str, str] | None) -> bool:
         if cost_class not in self.classes or (self.models and not is_one_of(model, self.models)):
@@ -48,7 +49,14 @@ class Tally(Struct, tag=True, omit_defaults=True, gc=False):
         gauge, run = self.gauge, entry.run
         if not self.start <= (entry.reported_at if gauge.span else run.started_at) < self.end:
             return 0
-        if gauge.models and gauge.meter == RUNS and entry.moves_from is not None:
+        if run.by_machine and gauge.meter != RUNS and gauge.billable:
+            return 0
+        if (
+            gauge.models
+            and gauge.meter == RUNS
+            and entry.moves_from is not None
+            and not run.by_machine
+        ):
             was = gauge.covers(run.tier, entry.moves_from, run.tags)
             return gauge.covers(run.tier, entry.model, run.tags) - was
         amount = entry.amounts[gauge.meter]
@@ -61,6 +69,7 @@ class Tally(Struct, tag=True, omit_defaults=True, gc=False):
         if (
             gauge.meter == COST
             and is_inside
+            and not (run.by_machine and gauge.billable)
             and gauge.covers(entry.cost_class, entry.model, run.tags)
         ):
             return entry.pinned_micros

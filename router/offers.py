@@ -8,7 +8,15 @@ from router.classes import CostClass, Kind
 
 # What keeps an offer from serving now, whatever the plan and the request.
 Obstacle = Literal[
-    "asleep", "disabled", "signed_out", "quota_spent", "busy", "model_stale", "passed_over"
+    "asleep",
+    "disabled",
+    "signed_out",
+    "quota_spent",
+    "busy",
+    "model_stale",
+    "passed_over",
+    "machine_passed_over",
+    "over_ceiling",
 ]
 
 ORDINARY = 50  # The middle of the scale for quality, cost and latency.

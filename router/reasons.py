@@ -11,6 +11,8 @@ _OBSTACLES: dict[Obstacle, str] = {
     "busy": "the account is busy with another run",
     "model_stale": "the model has not been observed recently",
     "passed_over": "the run was routed to it before, and was not picked up",
+    "machine_passed_over": "the run was routed to its machine before, and was not picked up",
+    "over_ceiling": "its estimate is above the run's ceiling",
 }
 _BETTER = {"quality": "higher quality", "cost": "lower cost", "latency": "lower latency"}
 
@@ -25,7 +27,7 @@ def ranking_reason(candidate: Candidate, decision: Decision, wishes: Wishes) -> 
         wanted = (
             f"{name} {pin}" for name in pins.__struct_fields__ if (pin := getattr(pins, name))
         )
-        return f"the request pins {' and '.join(wanted)}"
+        return f"the request pins {' and '.join(wanted)}, which {offer.id} does not match"
     if candidate.verdict == "outranked":
         return _ahead(decision[0], candidate, wishes)
     if offer.id in wishes.judge:
@@ -33,7 +35,7 @@ def ranking_reason(candidate: Candidate, decision: Decision, wishes: Wishes) -> 
     reason = f"{offer.cost_class} is the first class in the order that is on offer and open"
     rival = decision[1] if len(decision) > 1 else None
     if rival and rival.verdict == "outranked" and rival.offer.cost_class == offer.cost_class:
-        return f"{reason}, and {_ahead(candidate, rival, wishes)} against {rival.offer.id}"
+        return f"{reason}; against {rival.offer.id}, {_ahead(candidate, rival, wishes)}"
     return reason
 
 
@@ -48,6 +50,5 @@ def _ahead(best: Candidate, other: Candidate, wishes: Wishes) -> str:
     traits = zip(PREFERENCES[task], shortfalls(ours, task), shortfalls(theirs, task), strict=True)
     for trait, our_score, their_score in traits:
         if our_score != their_score:
-            figures = f"{abs(our_score)} to {abs(their_score)}"
-            return f"{ours.id} wins this {task} task on {_BETTER[trait]} ({figures})"
+            return f"{ours.id} has {_BETTER[trait]}, which decides a task of the class {task}"
     return f"{ours.id} is as good and comes first by id"

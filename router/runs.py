@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 from functools import lru_cache
-from typing import Literal
+from typing import Literal, TypeVar, cast
 
 from msgspec import Struct
 
@@ -41,7 +41,19 @@ Decision = tuple[Candidate, ...]
 NO_WISHES = Wishes()
 APP_ALONE: Decision = (Candidate(THE_APP, "chosen"),)
 
-_CACHED = 16_384  # A user's offers seldom change, so this is about one for each active user.
+_FEW_OFFERS = 16
+
+Routing = TypeVar("Routing", bound=Callable[..., object])
+
+
+def cached_by_offers(function: Routing) -> Routing:
+    """A user's offers seldom change. Long lists of them get little room, which bounds memory."""
+    usual, long = lru_cache(maxsize=16_384)(function), lru_cache(maxsize=256)(function)
+
+    def cached(order: Order, offers: tuple[Offer, ...], *rest: object) -> object:
+        return (usual if len(offers) <= _FEW_OFFERS else long)(order, offers, *rest)
+
+    return cast(Routing, cached)
 
 
 def narrow(order: Order, allowed: Collection[CostClass] | None) -> Order:
@@ -61,7 +73,7 @@ def _left_out(offer: Offer, order: Order, pins: Pins, closed: Closed) -> Verdict
     return None
 
 
-@lru_cache(maxsize=_CACHED)
+@cached_by_offers
 def route(order: Order, offers: tuple[Offer, ...], closed: Closed, wishes: Wishes) -> Decision:
     """Every offer with its verdict: the eligible ones by rank, then those that are left out."""
     classes = (*order, *DEFAULT_ORDER)

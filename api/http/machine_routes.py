@@ -11,9 +11,9 @@ from billing.machines import adverts, answers, pairing, runs
 from billing.machines.adverts import Advertise
 from billing.machines.answers import MachineList
 from billing.machines.pairing import Caller, Pair, Paired, PairingCode
-from billing.machines.runs import Waiting
+from billing.machines.runs import MachineTurn, Waiting
 from billing.run_answers import RunEnvelope
-from billing.settlement import FinishRun, ReportTurn, TurnAnswer
+from billing.settlement import FinishRun, TurnAnswer
 from projections.fields import Model
 
 router = new_router("Machines")
@@ -121,7 +121,7 @@ def report_machine_turn(
     service: Ledger,
     caller: Machine,
     id: str,
-    body: Annotated[ReportTurn, Body(examples=[{"turn": 1, "usage": _USAGE}])],
+    body: Annotated[MachineTurn, Body(examples=[{"turn": 1, "usage": _USAGE}])],
 ) -> TurnAnswer:
     """Records a turn in the class that was routed to the machine. It is never billed."""
     return service.run(partial(runs.report_turn, service, caller, id, body))

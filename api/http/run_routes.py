@@ -11,7 +11,7 @@ from api.http import examples
 from api.http.errors import STATUS_OF, ErrorAnswer, Headers, retry_after
 from api.http.gate import LeanRoute
 from api.http.routing import IdempotencyKey, Ledger, documented, example, new_router
-from billing import admission, corrections, records, run_reports, settlement
+from billing import admission, corrections, records, rerouting, run_reports, settlement
 from billing.accounts import USER
 from billing.admission import CheckAnswer, StartAnswer
 from billing.corrections import Correct
@@ -158,7 +158,7 @@ def reroute_run(
     stream, number = run_address(id)
     key = keyed(idempotency_key, f"reroute {id}", body)
     decide = partial(
-        admission.reroute_run, service, stream, number, body.leave_out == "machine", key
+        rerouting.reroute_run, service, stream, number, body.leave_out == "machine", key
     )
     return Command(decide, None, stream)
 

@@ -96,8 +96,11 @@ def advertise(service: Service, caller: Caller, body: Advertise | None) -> None:
         service.presence.wake(caller.machine, now)
     if body and body.name:
         service.presence.rename(caller.machine, body.name)
-    if body or woke:
-        service.run(partial(_record, caller, body, woke))
+    if (body or woke) and (wait := service.run(partial(_record, caller, body, woke))):
+        raise RateLimited(
+            f"a machine may change its offer {MAX_ADVERTS} times in ten minutes",
+            retryAfterSeconds=wait,
+        )
 
 
 def keep_awake(service: Service, callers: Collection[Caller]) -> None:
@@ -110,17 +113,16 @@ def keep_awake(service: Service, callers: Collection[Caller]) -> None:
                 advertise(service, caller, None)
 
 
-def _record(caller: Caller, body: Advertise | None, woke: bool, tx: Transaction) -> None:
+def _record(caller: Caller, body: Advertise | None, woke: bool, tx: Transaction) -> int:
+    """Returns the seconds for which a change must wait. Waking is recorded even then."""
     owner = owner_of(tx, caller)
     machine = owner.machines.by_id[caller.machine]
-    accounts = machine.accounts
-    if body:
-        accounts = tuple(account.to_account(tx.now) for account in body.accounts)
-    if accounts == machine.accounts and not (woke and accounts):
-        return
-    if machine.adverts >= MAX_ADVERTS and tx.now < machine.window_ends:
-        raise RateLimited(
-            f"a machine may change its offer {MAX_ADVERTS} times in ten minutes",
-            retryAfterSeconds=-((tx.now - machine.window_ends) // SECOND),
-        )
-    tx.append(owner, MachineAdvertised(tx.now, caller.machine, accounts))
+    accounts, wait = machine.accounts, 0
+    if body and (wanted := tuple(each.to_account(tx.now) for each in body.accounts)) != accounts:
+        if machine.adverts >= MAX_ADVERTS and tx.now < machine.window_ends:
+            wait = -((tx.now - machine.window_ends) // SECOND)
+        else:
+            accounts = wanted
+    if accounts != machine.accounts or (woke and accounts):
+        tx.append(owner, MachineAdvertised(tx.now, caller.machine, accounts))
+    return wait

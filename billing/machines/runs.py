@@ -1,5 +1,8 @@
 """A machine's side of the runs that are routed to it."""
 
+from typing import Annotated
+
+from pydantic import Field
 from typing_extensions import TypedDict
 
 from billing import settlement
@@ -9,13 +12,19 @@ from billing.run_answers import RunAnswer, RunEnvelope, run_answer
 from billing.run_usage import RunUsage
 from billing.service import Service
 from billing.settlement import FinishRun, ReportTurn, TurnAnswer
-from ledger.errors import Forbidden, RunEnded
+from ledger.errors import Forbidden, InvalidRequest, RunEnded
 from ledger.events.runs import RunPickedUp
 from ledger.instants import SECOND
 from ledger.presence import HEARTBEAT
 from ledger.transaction import Transaction
 from projections.runs import RunState, claim_prefix, run_address
 from router.classes import class_of
+
+MAX_TURN = 200  # A turn on a run that has ended reads all those before it.
+
+
+class MachineTurn(ReportTurn):
+    turn: Annotated[int, Field(strict=True, ge=0, le=MAX_TURN)]
 
 
 class Waiting(TypedDict):
@@ -51,22 +60,28 @@ def pick_up(caller: Caller, run: str, tx: Transaction) -> RunEnvelope:
 def report_turn(
     service: Service, caller: Caller, run: str, body: ReportTurn, tx: Transaction
 ) -> TurnAnswer:
-    payer, state = _own_run(tx, caller, run, body.usage)
-    return settlement.record_turn(tx, service, payer, state, body, billable=False)
+    payer, state = _served_run(tx, caller, run, body.usage)
+    return settlement.record_turn(tx, service, payer, state, body, by_machine=True)
 
 
 def finish_run(
     service: Service, caller: Caller, run: str, body: FinishRun, tx: Transaction
 ) -> RunEnvelope:
-    payer, state = _own_run(tx, caller, run, body.usage)
-    return settlement.record_finish(tx, service, payer, state, body, billable=False)
+    payer, state = _served_run(tx, caller, run, body.usage)
+    return settlement.record_finish(tx, service, payer, state, body, by_machine=True)
 
 
-def _own_run(
-    tx: Transaction, caller: Caller, run: str, usage: RunUsage | None = None
-) -> tuple[Payer, RunState]:
+def _own_run(tx: Transaction, caller: Caller, run: str) -> tuple[Payer, RunState]:
     owner_of(tx, caller)
-    payer, state = settlement.run_to_settle(tx, *run_address(run), caller.machine)
+    return settlement.run_to_settle(tx, *run_address(run), caller.machine)
+
+
+def _served_run(
+    tx: Transaction, caller: Caller, run: str, usage: RunUsage | None
+) -> tuple[Payer, RunState]:
+    payer, state = _own_run(tx, caller, run)
     if usage and usage.cost_class and class_of(usage.cost_class) != state.run.tier:
         raise Forbidden(f"usage.costClass: this run was routed to {state.run.tier}")
+    if not state.picked_up:
+        raise InvalidRequest("id: pick this run up before reporting on it")
     return payer, state

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from ledger.errors import InvalidRequest
 from ledger.events.workloads import Recovery
 from ledger.instants import Instant
-from router.money import Micros, format_money
-from router.workloads import CURRENT, recover, remaining, route
+from router.workloads import CURRENT, SCORINGS, recover, remaining, route
+from router.workloads.rejects import has_expired, health_of
 from router.workloads.types import Action, Branch, Checkpoint, Decision, Envelope, Failure, Snapshot
 
 
@@ -48,16 +48,6 @@ class Course(Struct, frozen=True):
             raise InvalidRequest(f"offer: the workload is on {self.offer}, not {failure.offer}")
         if failure.kind == "checkpoint_unreadable" and self.action != "restore":
             raise InvalidRequest(f"kind: the workload was not restored on {self.offer}")
-        self.cost_since(failure.spent_micros)
-
-    def cost_since(self, spent: Micros) -> Micros:
-        """What a new total adds to the last one."""
-        if spent < (before := self.envelope.spent_micros):
-            raise InvalidRequest(
-                f"spentMicros: is less than the {format_money(before)} reported before; "
-                "it is the cost of the whole job, over every attempt"
-            )
-        return spent - before
 
     def recover(
         self, failure: Failure, now: Instant, snapshot: Snapshot, scoring: str = CURRENT
@@ -65,13 +55,27 @@ class Course(Struct, frozen=True):
         known = replace(failure, checkpoint=self._best_checkpoint(failure))
         found = recover(self.decision, self.envelope, known, self.used, now)
         left = remaining(self.envelope, known, now)
-        if found is None:
+        if found is None or (
+            isinstance(found, Branch) and self._is_outdated(found, left, snapshot, now)
+        ):
             return Recovery(failure, now, left, decision=route(left, snapshot, now, scoring))
         if isinstance(found, Branch):
             return Recovery(failure, now, left, found)
         # The router judges a job's pace from the checkpoint that it began at, so that one stays.
         spending = Failure("price_changed", failure.offer, failure.spent_micros)
         return Recovery(failure, now, remaining(self.envelope, spending, now))
+
+    def _is_outdated(
+        self, branch: Branch, left: Envelope, snapshot: Snapshot, now: Instant
+    ) -> bool:
+        """A snapshot that is still good knows better than the plan did."""
+        if has_expired(snapshot, now):
+            return False
+        planned = next(each for each in self.decision.planned if each.id == branch.offer)
+        if planned not in snapshot.offers:
+            return True
+        scoring = SCORINGS[self.decision.scoring]
+        return health_of(planned, snapshot, scoring) < scoring.health_floor
 
     def _best_checkpoint(self, failure: Failure) -> Checkpoint | None:
         good = [each for each in (failure.checkpoint, self.saved) if each and each.verified]

@@ -38,6 +38,10 @@ class JobFile(ProfileWorkload):
     tags: Tags | None = None
 
 
+class SnapshotFile(StoreSnapshot):
+    id: Text | None = None  # As a stored one has.
+
+
 class FailureFile(ReportFailure):
     """Its `snapshot` is a path, from the folder of this file."""
 
@@ -88,4 +92,4 @@ def recover_files(
 
 
 def _snapshot(path: Path, now: Instant) -> Snapshot:
-    return to_snapshot(read_file(path, StoreSnapshot), now)
+    return to_snapshot(read_file(path, SnapshotFile), now)

@@ -29,7 +29,7 @@ from ledger.events.runs import Outcome, StopReason
 from ledger.events.workloads import WorkloadFinished, WorkloadRecovered
 from ledger.transaction import Transaction
 from projections.runs import RunState, run_id
-from router.money import Micros
+from router.money import Micros, format_money
 from router.workloads.types import Failure
 
 Answer = TypeVar("Answer")
@@ -103,7 +103,7 @@ def _recover(
     service: Service, workload: Workload, body: ReportFailure, digest: str
 ) -> WorkloadRecovered:
     if workload.has_ended or not workload.course:
-        raise RunEnded("this workload has ended; finish it to report any further cost")
+        raise RunEnded("this workload has ended, so it takes no more failures")
     if len(workload.reports) >= MAX_REPORTS:
         raise InvalidRequest(f"a workload takes {MAX_REPORTS} failures at most; finish it")
     failure = as_record(body, Failure)
@@ -140,7 +140,7 @@ def _finish(
             )
     else:
         _check_latest(tx, workload)
-        usage = _usage(workload, body.spent_micros)
+        usage = _usage(tx, workload, body.spent_micros)
         # A run that has already ended still takes what was spent, as a turn.
         if not _close(tx, service, workload, body.outcome, usage) and usage.cost_micros:
             _turn(tx, service, workload, body.spent_micros)
@@ -163,9 +163,15 @@ def _user(tx: Transaction, workload: Workload) -> str:
     return _run(tx, workload).run.member or workload.stream
 
 
-def _usage(workload: Workload, spent: Micros) -> RunUsage:
-    course = cast(Course, workload.course)
-    fields = {"model": MODEL, "provider": course.supplier, "costMicros": course.cost_since(spent)}
+def _usage(tx: Transaction, workload: Workload, spent: Micros) -> RunUsage:
+    """What a new total adds to the run's own, which a correction may have changed."""
+    if spent < (before := _run(tx, workload).spent_micros):
+        raise InvalidRequest(
+            f"spentMicros: is less than the {format_money(before)} reported before; "
+            "it is the cost of the whole job, over every attempt"
+        )
+    supplier = cast(Course, workload.course).supplier
+    fields = {"model": MODEL, "provider": supplier, "costMicros": spent - before}
     return RunUsage.model_validate(fields)
 
 
@@ -175,7 +181,7 @@ def _turn(
     """Settles what is new in `spent`, and says why the plan stops the job, if it does."""
     state = _run(tx, workload)
     turn = next(each for each in count(1) if each not in state.turns)
-    body = ReportTurn(turn=turn, usage=_usage(workload, spent))
+    body = ReportTurn(turn=turn, usage=_usage(tx, workload, spent))
     return report_turn(service, workload.stream, state.run.number, body, None, tx).get("reason")
 
 

@@ -7,7 +7,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from ledger.errors import InvalidRequest
 from ledger.events.runs import Outcome
-from ledger.instants import Instant, rfc3339
+from ledger.instants import DAY, Instant, rfc3339
 from projections.fields import Count, Flag, Model, Problems, Tags, Text, Time, refuse
 from router.money import Micros
 from router.workloads import profile, types
@@ -92,6 +92,9 @@ class Image(Model):
     measured_runtime_seconds: Duration | None = None
 
 
+MAX_DAYS = 366
+
+
 class WantedOutcome(Model):
     max_cost_micros: Count
     complete_by: Time
@@ -115,6 +118,8 @@ class ProfileWorkload(Model):
             raise InvalidRequest(
                 f"outcome.completeBy: the deadline lies in the past; it is {rfc3339(now)}"
             )
+        if deadline > now + MAX_DAYS * DAY:
+            raise InvalidRequest(f"outcome.completeBy: may be {MAX_DAYS} days ahead at most")
         return profile(
             as_record(self.requirements, types.Requirements),
             as_record(self.image, types.Image) if self.image else None,

@@ -30,7 +30,7 @@ from ledger.instants import HOUR, SECOND
 from ledger.transaction import Transaction
 from projections.runs import run_address, run_id
 from projections.states import ANSWERS
-from router.money import Micros
+from router.money import Micros, format_money
 from router.workloads import route
 
 MODEL = "workload"  # What allowances and reports know this usage by.
@@ -64,7 +64,10 @@ def route_workload(
     envelope = body.to_envelope(now, ceiling)
     event = WorkloadRouted(now, version, envelope, route(envelope, snapshot, now))
     stored = service.run(partial(_hold, service, body, event, key))
-    return _answer(service, stored) if isinstance(stored, Recorded) else stored
+    if not isinstance(stored, Recorded):
+        return stored
+    cut = f" The plan's route.maxCostMicros cut the budget to {format_money(ceiling or 0)}."
+    return _answer(service, stored, cut * (envelope.budget_micros < body.outcome.max_cost_micros))
 
 
 def _look_ahead(
@@ -105,6 +108,7 @@ def _hold(
             whole_job=True,
         )
         if "run" not in (started := admit(tx, service, payer, ask, None)):
+            started["error"]["openClasses"] = []  # No other class can serve a workload.
             return started
         event = replace(event, run_number=run_address(started["run"]["id"])[1])
         if key:
@@ -113,9 +117,9 @@ def _hold(
     return Recorded(payer.account.stream, payer.account.version, event)
 
 
-def _answer(service: Service, stored: Recorded) -> RoutedAnswer | NoRouteAnswer:
+def _answer(service: Service, stored: Recorded, advice: str = "") -> RoutedAnswer | NoRouteAnswer:
     event, id = cast(WorkloadRouted, stored.event), workload_id(stored.stream, stored.version)
     decision = stored_decision(service, event.snapshot, event.decision, event.envelope)
     if event.run_number is None:
-        return no_route(decision, id)
+        return no_route(decision, id, advice)
     return {"id": id, "runId": run_id(stored.stream, event.run_number), **decision}

@@ -28,7 +28,8 @@ class Run(Value, frozen=True):
     model: str | None = None
     tags: dict[str, str] | None = None
     on_credit: bool = False  # Going past the credit that it started with leaves a debt.
-    history: bool = False  # It counts in spend and limits, but this usage is never billed.
+    history: bool = False  # It counts in spend and limits, but is never billed.
+    by_machine: bool = False  # This event's usage is the word of the user's machine.
 
 
 class Ask(Value, frozen=True):
@@ -119,6 +120,7 @@ class RunRerouted(RunAdmitted, frozen=True, kw_only=True):
     topic = "run.rerouted"
 
     before: Run
+    left_machine: str | None = None  # None of its accounts is tried from here on.
 
 
 class RerouteRefused(RunRefused, frozen=True, kw_only=True):

@@ -58,7 +58,9 @@ def forecast(envelope: Envelope, offer: Offer, health: int, now: int) -> Forecas
 
 def chance_with_rescue(envelope: Envelope, own: Forecast, rescue: Forecast | None, now: int) -> int:
     """Restartable work can also finish elsewhere, if it is interrupted early enough."""
-    if rescue is None or envelope.continuity != "restartable":
+    if rescue is None:  # Nothing else can be tried if it never comes up.
+        return own.chance * own.health // ONE
+    if envelope.continuity != "restartable":
         return own.chance
     offer = own.offer
     time = seconds_left(envelope, now) - offer.provision_seconds - rescue.seconds

@@ -3,7 +3,7 @@ import re
 import pytest
 
 from tests.api.test_access import GUARDED, call
-from tests.support.client import DOLLAR, Client, account, allowance, error, ok, price, usage
+from tests.support.client import DOLLAR, Client, account, allowance, error, ok, usage
 
 OLLAMA = account("ollama", "user-hardware", ["llama3"])
 KEYED = account("codex", "user-key", ["gpt-5"])
@@ -95,17 +95,23 @@ def test_machine_touches_only_runs_that_are_routed_to_it(api):
 
 
 def test_what_a_machine_reports_is_never_billed(api):
-    overage = {"priceMicros": 1, "perUnits": 1}
-    api.plan(allowance(0, classes=["user-key"], overage=overage, credits=True), price=price(0))
+    overage, price_of_a_run = ({"priceMicros": each, "perUnits": 1} for each in (1, 10_000))
+    shared = allowance(DOLLAR, classes=["user-key", "app"], overage=overage, credits=True)
+    by_model = allowance(0, "runs", classes=["user-key"], models=["gpt-5"], overage=price_of_a_run)
+    api.plan(allowance(9 * DOLLAR, per="day", classes=["user-key"]), shared, by_model)
     api.grant(DOLLAR)
     machine = api.pair(KEYED, allowMeteredKeys=True)
     run = api.admit()
+    error(machine.on_run(run, "finish"), 422)
+    ok(machine.on_run(run, "pickup"))
+    error(machine.on_run(run, "turns", turn=201, usage=usage(1)), 422)
     ok(machine.on_run(run, "turns", turn=1, usage=usage(2 * DOLLAR)))
     ok(machine.on_run(run, "finish", usage=usage(model="later", inputTokens=10**6)))
     rates = {"inputMicrosPerMillion": DOLLAR, "outputMicrosPerMillion": DOLLAR}
     ok(api.put("/v1/prices/later", json=rates))
     assert api.meter()[0] == 3 * DOLLAR
-    assert (api.credits(), api.statement()["totalMicros"]) == (DOLLAR, 0)
+    api.run(DOLLAR, route={"order": ["app"]})  # All that is included is still there for it.
+    assert (api.credits(), api.statement()["totalMicros"]) == (DOLLAR, 10_000)
 
 
 def test_sleeping_laptop_falls_through_and_wakes_on_every_node(api, other_api, clock):
@@ -218,14 +224,18 @@ def test_allowance_on_one_model_closes_only_that_model(api):
     assert api.admit()["model"] == "sonnet"
 
 
-def test_limits_on_machines_and_adverts(api, clock):
+def test_limits_on_machines_and_adverts(api, other_api, clock):
+    api.plan()
     machine = api.pair()
     error(machine.advertise(*[account(f"a{n}", models=["x", "y"]) for n in range(21)]), 422)
     error(machine.advertise(account(), account()), 422)
     for number in range(60):
         ok(machine.advertise(account(f"a{number}")))
+    clock.advance(50)
+    assert other_api.admit()["tier"] == "app"
     refused = machine.advertise(account())
-    assert (refused.status_code, refused.headers["retry-after"]) == (429, "600")
+    assert (refused.status_code, refused.headers["retry-after"]) == (429, "550")
+    assert other_api.admit()["account"] == "a59"  # It woke all the same.
     clock.advance(600)
     ok(machine.advertise(account()))
     for _ in range(9):

@@ -77,6 +77,28 @@ def test_pickup_and_reroute_never_both_win(api, other_api):
             ok(api.finish(run))
 
 
+def test_run_never_returns_to_a_machine_that_it_left(api):
+    api.plan()
+    machines = [api.pair(account()), api.pair(account())]
+    run = api.admit()
+    for name in ("renamed", "again"):
+        moved = api.reroute(run).json()["run"]
+        for machine in machines:
+            ok(machine.advertise(account(name)))
+    assert moved["tier"] == "app"
+    assert set(api.verdicts(run).values()) == {"chosen", "machine_passed_over"}
+
+
+def test_reroute_does_not_reach_the_app_on_a_plan_that_has_ended(api, clock):
+    api.plan(allowance(0))
+    api.plan(allowance(DOLLAR), name="pro")
+    api.user(plan="pro")
+    run = api.admit(runtimes=[LAPTOP])
+    clock.advance(1)
+    api.user(plan="free", effective="now")
+    error(api.reroute(run), 402, "limit_reached")
+
+
 def test_expired_run_is_not_routed_again(api, clock):
     run = api.admit(runtimes=[LAPTOP], holdSeconds=5)
     clock.advance(5)
@@ -107,4 +129,8 @@ def test_models_are_priced_from_the_tokens_and_follow_the_task(api):
     assert api.admit(taskClass="bulk")["model"] == "llama"
     assert api.admit(pins={"provider": "own"})["kind"] == "open-weights"
     assert "model" not in api.admit(model="my-own-choice")
+    assert api.admit("v", model="claude-opus-4-5-20251101")["holdMicros"] == 500_000
+    assert api.admit("v", route={"maxCostMicros": 100_000})["model"] == "claude-haiku-4-5"
+    assert api.admit("v", route={"maxCostMicros": 1})["model"] == "llama"
+    api.refuse("v", estimateMicros=DOLLAR)
     error(api.start(estimateOutputTokens=1), 422)

@@ -120,3 +120,18 @@ def test_replay_repeats_every_choice_and_notices_other_inputs(api, jobs, clock):
         last = choices[-1]
         _, stored, again = replay.recompute(last._replace(event=replace(last.event, snapshot=1)))
         assert stored != again
+
+
+def test_newer_snapshot_overrules_a_branch_whose_offer_has_changed(jobs):
+    workload = jobs.start()
+    newer = jobs.snapshot([offer("b", hourlyMicros=90 * DOLLAR), offer("z")])
+    assert step(jobs.fail(workload, "a", DOLLAR, saved=0.25, snapshot=newer)) == ("restore", "z")
+
+
+def test_total_follows_a_correction_of_the_run(api, jobs):
+    workload = jobs.start()
+    ok(jobs.fail(workload, "a", 10 * DOLLAR, saved=0.25))
+    mended = {"model": "workload", "costMicros": DOLLAR}
+    ok(api.correct({"id": workload["runId"]}, turn=1, usage=mended))
+    ok(jobs.finish(workload, 4 * DOLLAR))
+    assert api.meter()[:2] == (4 * DOLLAR, 0)

@@ -1,0 +1,80 @@
+"""Routes a run that was not picked up again, as the same run."""
+
+from functools import partial
+
+from msgspec.structs import asdict, replace
+
+from billing.admission import StartAnswer, judge, record_decision
+from billing.candidates import own_offers
+from billing.idempotency import Keyed, once
+from billing.payers import Payer
+from billing.run_history import run_events
+from billing.service import Service
+from billing.settlement import run_to_settle
+from ledger.errors import AlreadyServed, RunEnded
+from ledger.events.runs import (
+    RerouteRefused,
+    RunAdmitted,
+    RunDecided,
+    RunRerouted,
+    charges_of,
+)
+from ledger.transaction import Transaction
+from projections.runs import RunState, claim_prefix, no_such_run, run_id
+from router.offers import Offer
+
+
+def reroute_run(
+    service: Service,
+    stream: str,
+    number: int,
+    whole_machine: bool,
+    key: Keyed | None,
+    tx: Transaction,
+) -> StartAnswer:
+    payer, state = run_to_settle(tx, stream, number)
+    return once(
+        tx, payer.user.stream, key, partial(_reroute, tx, service, payer, state, whole_machine)
+    )
+
+
+def _reroute(
+    tx: Transaction, service: Service, payer: Payer, state: RunState, whole_machine: bool
+) -> StartAnswer:
+    account, run, failed = payer.account, state.run, state.offer
+    name = run_id(account.stream, run.number)
+    if (status := state.status_at(tx.now)) != "open":
+        raise RunEnded(f"this run has ended ({status}), so it cannot be routed again", runId=name)
+    if payer.user.forgotten:
+        raise no_such_run()
+    if state.picked_up or state.usages or run.tier == "app":
+        raise AlreadyServed("this run is being served, so it cannot be routed again", runId=name)
+
+    events = [each.event for each in run_events(tx, account, run.number)]
+    decisions = [event for event in events if isinstance(event, RunDecided)]
+    ask = decisions[0].ask
+    seats = {each.decision[0].offer.seat for each in decisions}
+    machines = {event.left_machine for event in events if isinstance(event, RunRerouted)}
+    left_machine = failed.machine if whole_machine else None
+    offers = tuple(
+        _passed_over(offer, seats, {*machines, left_machine})
+        for offer in own_offers(tx, service, payer, ask)
+    )
+    standing = payer.standing(tx, run.started_at)
+    decided = judge(tx, service, payer, standing, ask, offers, state)
+    event = (
+        RunRerouted(**asdict(decided), before=run, left_machine=left_machine)
+        if isinstance(decided, RunAdmitted)
+        else RerouteRefused(**asdict(decided), before=run)
+    )
+    claim = f"{claim_prefix(account.stream, run)}r{account.version}"
+    earlier = [charge for each in events for charge in charges_of(each)]
+    return record_decision(tx, service, payer, standing, event, claim, earlier)
+
+
+def _passed_over(offer: Offer, seats: set[str], machines: set[str | None]) -> Offer:
+    if offer.seat in seats:
+        return replace(offer, obstacle="passed_over", until=None)
+    if offer.machine and offer.machine in machines:
+        return replace(offer, obstacle="machine_passed_over", until=None)
+    return offer
