@@ -1,0 +1,1 @@
+"""What runs on a user's machine: the probe, leases and providers' processes."""
