@@ -1,0 +1,224 @@
+"""The program behind the `claude` and `codex` stand-ins. It imports little, to start fast."""
+
+import json
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+EMAIL = "owner@example.com"
+LONGEST_LIFE = 120  # Seconds, so that a failed test leaves nothing behind for long.
+DEFAULTS = {
+    "sign_in": "subscription",  # Or api_key, signed_out, broken, hang.
+    "turns": [["Hello", ", world"]],  # The chunks of text of each model call.
+    "delay": 0,  # Seconds before each chunk.
+    "hang": False,  # After its turns, until `Cli.release`.
+    "ignore_sigterm": False,  # A grandchild inherits this.
+    "grandchild": None,  # "group" stays in the process group, and "setsid" leaves it.
+    "flood": 0,  # Bytes of text to add to the first turn.
+    "noise": 0,  # Bytes in one line that is not JSON, on both outputs.
+    "question": None,
+    "quota": None,  # True, or the Unix time of the reset.
+    "error": None,
+    "key_source": "none",  # What claude says at the start of a run.
+}
+INPUT_TOKENS, CACHED_TOKENS, OUTPUT_TOKENS = 10, 4, 5  # Of each model call.
+
+
+def say(kind, **fields):
+    print(json.dumps({"type": kind, **fields}), flush=True)
+
+
+class Claude:
+    model = "claude-sonnet-4-5"
+
+    def __init__(self, session):
+        self.session = session
+
+    def status(self, sign_in):
+        method = {"subscription": "claude.ai", "api_key": "api_key"}.get(sign_in, "none")
+        status = {"loggedIn": method != "none", "authMethod": method, "apiProvider": "firstParty"}
+        print(json.dumps(status | {"email": EMAIL}, indent=2))
+
+    def start(self, settings):
+        off = "--tools" in sys.argv and not sys.argv[sys.argv.index("--tools") + 1]
+        say(
+            "system",
+            subtype="init",
+            session_id=self.session,
+            model=self.model,
+            tools=[] if off else ["Read", "Edit"],
+            apiKeySource=settings["key_source"],
+        )
+
+    def turn(self, number, chunks):
+        def stream(kind, **fields):
+            say("stream_event", event={"type": kind, **fields}, parent_tool_use_id=None)
+
+        usage = {"input_tokens": INPUT_TOKENS, "cache_read_input_tokens": CACHED_TOKENS}
+        message = {"id": f"msg_{self.session}_{number}", "type": "message", "model": self.model}
+        message |= {"content": [], "usage": usage | {"output_tokens": 1}}
+        stream("message_start", message=message)
+        self.text = ""
+        for chunk in chunks:
+            stream("content_block_delta", index=0, delta={"type": "text_delta", "text": chunk})
+            self.text += chunk
+        say("assistant", message=message | {"content": [{"type": "text", "text": self.text}]})
+        usage = {"output_tokens": OUTPUT_TOKENS}
+        stream("message_delta", delta={"stop_reason": "end_turn"}, usage=usage)
+        stream("message_stop")
+
+    def finish(self, calls, **fields):
+        usage = {
+            "input_tokens": INPUT_TOKENS * calls,
+            "cache_read_input_tokens": CACHED_TOKENS * calls,
+            "output_tokens": OUTPUT_TOKENS * calls,
+        }
+        fields = {"is_error": False, "result": self.text if calls else ""} | fields
+        say("result", subtype="success", session_id=self.session, usage=usage, **fields)
+
+    def ask(self, calls, question):
+        asked = {"questions": [{"question": question}]}
+        denial = {"tool_name": "AskUserQuestion", "tool_input": asked}
+        self.finish(calls, permission_denials=[denial])
+
+    def run_out(self, calls, reset):
+        info = {"status": "rejected"} | ({} if reset is True else {"resetsAt": reset})
+        say("rate_limit_event", rate_limit_info=info)
+        text = "You've hit your limit"
+        message = {"model": "<synthetic>", "content": [{"type": "text", "text": text}]}
+        say("assistant", message=message, error="rate_limit")
+        self.fail(calls, text)
+
+    def fail(self, calls, message):
+        self.finish(calls, is_error=True, result=message)
+
+
+class Codex:
+    def __init__(self, session):
+        self.session = session
+
+    def status(self, sign_in):
+        texts = {
+            "subscription": "Logged in using ChatGPT",
+            "api_key": "Logged in using an API key - sk-proj-***ABCDE",
+        }
+        print(texts.get(sign_in, "Not logged in"), file=sys.stderr)
+
+    def start(self, settings):
+        say("thread.started", thread_id=self.session)
+        say("turn.started")
+
+    def turn(self, number, chunks):
+        item = {"id": f"item_{number}", "type": "agent_message", "text": "".join(chunks)}
+        say("item.completed", item=item)
+
+    def finish(self, calls):
+        usage = {
+            "input_tokens": (INPUT_TOKENS + CACHED_TOKENS) * calls,
+            "cached_input_tokens": CACHED_TOKENS * calls,
+            "output_tokens": OUTPUT_TOKENS * calls,
+        }
+        say("turn.completed", usage=usage)
+
+    def ask(self, calls, question):
+        say("request_user_input", questions=[{"question": question}])
+
+    def run_out(self, calls, reset):
+        when = "later"
+        if reset is not True:
+            when = time.strftime("at %b %dth, %Y %I:%M %p", time.localtime(reset))
+        self.fail(calls, f"You've hit your usage limit. Try again {when}.")
+
+    def fail(self, calls, message):
+        say("error", message=message)
+        say("turn.failed", error={"message": message})
+
+
+def fork(how):
+    ready, told = os.pipe()
+    if pid := os.fork():
+        os.read(ready, 1)
+        return pid
+    if how == "setsid":
+        os.setsid()
+    os.write(told, b".")
+    time.sleep(LONGEST_LIFE)
+    os._exit(0)
+
+
+def check(tool, settings):
+    if settings["sign_in"] == "hang":
+        time.sleep(LONGEST_LIFE)
+    if settings["sign_in"] == "broken":
+        print(f"could not read the keychain of {EMAIL}", file=sys.stderr)
+        return 2
+    tool.status(settings["sign_in"])
+    return int(settings["sign_in"] == "signed_out")
+
+
+def run(tool, settings, directory):
+    def slowly(chunks):
+        for chunk in chunks:
+            time.sleep(settings["delay"])
+            yield chunk
+
+    tool.start(settings)
+    if settings["noise"]:
+        for output in (sys.stdout, sys.stderr):
+            print("x" * settings["noise"], file=output, flush=True)
+    turns = [] if settings["quota"] else settings["turns"]
+    for number, chunks in enumerate(turns):
+        flood = [] if number else ["x" * 4096] * -(-settings["flood"] // 4096)
+        tool.turn(number, slowly(chunks + flood))
+    while settings["hang"] and not (directory / "released").exists():
+        time.sleep(0.02)
+    if settings["quota"]:
+        tool.run_out(len(turns), settings["quota"])
+    elif settings["error"]:
+        tool.fail(len(turns), settings["error"])
+    elif settings["question"]:
+        tool.ask(len(turns), settings["question"])
+    else:
+        tool.finish(len(turns))
+    return int(bool(settings["quota"] or settings["error"]))
+
+
+def main():
+    started = time.time()
+    signal.alarm(LONGEST_LIFE)
+    executable, arguments = Path(sys.argv[0]), sys.argv[1:]
+    directory = executable.parents[1] / executable.name
+    settings = DEFAULTS | json.loads((directory / "settings.json").read_text())
+    tool = {"claude": Claude, "codex": Codex}[executable.name](f"session-{os.getpid()}")
+    checking = arguments[:2] in (["auth", "status"], ["login", "status"])
+    resuming = arguments[:1] in (["--resume"], ["resume"])
+    forks = settings["grandchild"] and (not checking or settings["sign_in"] == "hang")
+    if settings["ignore_sigterm"]:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    record = {
+        "argv": arguments,
+        "stdin": "" if checking or resuming else sys.stdin.buffer.read().decode(),
+        "cwd": str(Path.cwd()),
+        "environment": dict(os.environ),
+        "pid": os.getpid(),
+        "grandchild": fork(settings["grandchild"]) if forks else None,
+        "started": started,
+    }
+
+    def save(stopped):
+        draft = directory / f"{'check' if checking else 'run'}-{os.getpid()}.new"
+        draft.write_text(json.dumps(record | {"stopped": stopped}))
+        draft.replace(draft.with_suffix(".json"))
+
+    save(None)
+    status = 0
+    if not resuming:
+        status = check(tool, settings) if checking else run(tool, settings, directory)
+    save(time.time())
+    return status
+
+
+if __name__ == "__main__":
+    sys.exit(main())
