@@ -1,0 +1,91 @@
+"""Claude Code."""
+
+import json
+import os
+from pathlib import Path
+
+from router.machines import ObservedModel
+from worker.adapter import Task
+from worker.providers.claude_transcript import NO_KEY, ClaudeTranscript
+from worker.providers.cli import Cli, SignIn, Transcript, set_among
+from worker.providers.reading import json_object
+
+METERED_VARIABLES = (
+    "ANTHROPIC_API_KEY",
+    "ANTHROPIC_AUTH_TOKEN",
+    "ANTHROPIC_FEDERATION_RULE_ID",
+    "ANTHROPIC_PROFILE",
+    "CLAUDE_CODE_API_KEY_FILE_DESCRIPTOR",
+    "CLAUDE_CODE_USE_ANTHROPIC_AWS",
+    "CLAUDE_CODE_USE_BEDROCK",
+    "CLAUDE_CODE_USE_FOUNDRY",
+    "CLAUDE_CODE_USE_MANTLE",
+    "CLAUDE_CODE_USE_VERTEX",
+)
+_METERED_METHODS = ("api_key", "api_key_helper", "third_party")
+
+_ALWAYS = (
+    *("-p", "--output-format", "stream-json", "--verbose", "--include-partial-messages"),
+    *("--setting-sources", "user"),  # A workspace's own settings could bring a key or a hook.
+    "--strict-mcp-config",
+)
+_WITH_TOOLS = ("--permission-mode", "acceptEdits")
+_SEALED = {
+    "disableAllHooks": True,
+    # Even with no tools, `@path` in a prompt would attach that file. Either of these stops it.
+    "env": {"CLAUDE_CODE_DISABLE_ATTACHMENTS": "1"},
+    "permissions": {"deny": ["Read(//**)"]},
+}
+_WITHOUT_TOOLS = (
+    *("--tools", "", "--permission-mode", "dontAsk", "--settings", json.dumps(_SEALED)),
+    *("--safe-mode", "--disable-slash-commands", "--no-chrome", "--no-session-persistence"),
+)
+
+
+class Claude(Cli):
+    runtime = "claude"
+    # Quality is for everyday work, where the last three add only cost. A pin reaches them.
+    models = (
+        ObservedModel("claude/haiku", quality=40, cost=10, latency=10),
+        ObservedModel("claude/sonnet/low", quality=65, cost=30, latency=25),
+        ObservedModel("claude/sonnet/medium", quality=80, cost=45, latency=40),
+        ObservedModel("claude/sonnet/high", quality=80, cost=60, latency=60),
+        ObservedModel("claude/opus/medium", quality=80, cost=80, latency=60),
+        ObservedModel("claude/opus/high", quality=80, cost=95, latency=80),
+    )
+    config_variable = "CLAUDE_CONFIG_DIR"
+    status_arguments = ("auth", "status")
+    sign_in_arguments = ("auth", "login")
+    resume_argument = "--resume"
+
+    def sign_in(self, stdout: str, stderr: str) -> SignIn:
+        status = json_object(stdout[stdout.find("{") : stdout.rfind("}") + 1])
+        if status.get("loggedIn") is False:
+            return "signed_out"
+        # A Console login also calls itself claude.ai, and differs only in having a key.
+        if (
+            status.get("authMethod") in _METERED_METHODS
+            or status.get("apiKeySource") not in NO_KEY
+            or status.get("apiProvider") not in (None, "firstParty")
+        ):
+            return "key"
+        return "subscription" if status.get("loggedIn") else "unknown"
+
+    def metered_settings(self, config_dir: Path) -> list[str]:
+        path = config_dir / "settings.json"
+        try:
+            settings = json_object(path.read_text("utf-8-sig"))
+        except (OSError, ValueError):
+            settings = {}
+        in_file = set_among(["apiKeyHelper"], settings)
+        if isinstance(variables := settings.get("env"), dict):
+            in_file += set_among(METERED_VARIABLES, variables)
+        return set_among(METERED_VARIABLES, os.environ) + [f"{name} in {path}" for name in in_file]
+
+    def arguments(self, task: Task) -> list[str]:
+        _, model, *effort = task.model.split("/")
+        choice = ["--model", model, *(["--effort", *effort] if effort else [])]
+        return [*_ALWAYS, *choice, *(_WITH_TOOLS if task.tools else _WITHOUT_TOOLS)]
+
+    def transcript(self, task: Task, config_dir: Path) -> Transcript:
+        return ClaudeTranscript(task)

@@ -1,0 +1,147 @@
+"""Ollama, or any other OpenAI-compatible server on loopback."""
+
+import asyncio
+from collections.abc import AsyncGenerator, AsyncIterator
+from contextlib import aclosing
+from functools import cached_property
+from typing import Any
+
+import httpx
+
+from worker.adapter import Account, Available, Completed, Event, Failed, Spawn, Task, Text, Withheld
+from worker.providers import sign_in
+from worker.providers.failures import failure
+from worker.providers.model_list import PREFIX, address, chat_models
+from worker.providers.reading import json_object, turns
+
+_LONGEST = 4 * 1024 * 1024  # Bytes in a list of models, an error, or one line of a stream.
+
+
+class ModelServer:
+    runtime = "ollama"
+
+    def __init__(self) -> None:
+        self._observed: dict[Account, set[str]] = {}
+
+    @cached_property
+    def _client(self) -> httpx.AsyncClient:
+        # It speaks only plain HTTP, so it loads no certificates. With no idle connections, it
+        # needs no closing and belongs to no event loop.
+        limits = httpx.Limits(max_keepalive_connections=0)
+        return httpx.AsyncClient(verify=False, trust_env=False, timeout=None, limits=limits)
+
+    async def probe(
+        self, account: Account, allow_metered_keys: bool
+    ) -> Available | Withheld | None:
+        self._observed.pop(account, None)
+        if not (root := address(account)):
+            setting = "the account's URL" if account.url else "OLLAMA_HOST"
+            return Withheld(
+                f"{setting} is not an http address on this machine",
+                f"set {setting} to a loopback address, such as http://127.0.0.1:11434",
+            )
+        try:
+            async with asyncio.timeout(sign_in.PATIENCE):
+                entries = await self._list(root)
+        except (httpx.HTTPError, httpx.InvalidURL, TimeoutError):
+            entries = None
+        if entries is None:
+            silent = Withheld(f"no model server answers at {root}", "start the server")
+            return silent if account.url else None
+        if not (models := chat_models(entries)):
+            return Withheld(
+                "it has no chat model that runs on this machine",
+                "add one, such as with `ollama pull llama3.2`",
+            )
+        self._observed[account] = {model.id for model in models}
+        return Available("user-hardware", models)
+
+    async def run(self, account: Account, task: Task, spawn: Spawn) -> AsyncGenerator[Event, None]:
+        if account not in self._observed:
+            await self.probe(account, allow_metered_keys=False)
+        if task.model not in self._observed.get(account, ()):
+            yield Failed("error", "the model server does not offer that model")
+            return
+        model = task.model.removeprefix(PREFIX)
+        request = {
+            "model": model,
+            "messages": [{"role": "user", "content": task.prompt}],
+            "stream": True,
+            "stream_options": {"include_usage": True},
+        }
+        url = f"{address(account)}/v1/chat/completions"
+        try:
+            async with self._client.stream("POST", url, json=request) as response:
+                if not response.is_success:
+                    said = _error(await _body(response)) or "no reason given"
+                    message = f"the model server answered {response.status_code}: {said}"
+                    yield failure(message, quota=response.status_code == 429)
+                    return
+                async with aclosing(self._events(response, model)) as events:
+                    async for event in events:
+                        yield event
+        except httpx.HTTPError as error:
+            yield Failed("error", f"the connection to the model server failed: {error!r}")
+
+    def resume(self, account: Account, session: str) -> None:
+        return None
+
+    async def _list(self, root: str) -> list[object] | None:
+        """Ollama's own list comes first, as only it says which models are in the cloud."""
+        for path, field in (("/api/tags", "models"), ("/v1/models", "data")):
+            async with self._client.stream("GET", root + path) as response:
+                if response.is_server_error:
+                    return None
+                if isinstance(entries := (await _body(response)).get(field), list):
+                    return entries
+        return None
+
+    async def _events(self, response: httpx.Response, model: str) -> AsyncGenerator[Event, None]:
+        usage = None
+        ending: Event = Failed("error", "the model server stopped before the end of its answer")
+        async for line in _lines(response):
+            data = line.removeprefix(b"data:").strip()
+            if data == b"[DONE]":
+                ending = Completed()
+                break
+            chunk = json_object(data)
+            if said := _error(chunk):
+                ending = failure(said)
+                break
+            usage = chunk.get("usage") or usage
+            match chunk.get("choices"):
+                case [dict(choice), *_]:
+                    match choice.get("delta") or choice.get("message"):
+                        case {"content": str(text)} if text:
+                            yield Text(text)
+                    if choice.get("finish_reason"):
+                        ending = Completed()
+        for turn in turns(self.runtime, "openai-chat", model, {"usage": usage}):
+            yield turn
+        yield ending
+
+
+async def _lines(response: httpx.Response) -> AsyncIterator[bytes]:
+    """httpx's own has no bound, and also splits at separators that JSON allows in a string."""
+    rest = b""
+    async for chunk in response.aiter_bytes():
+        *lines, rest = (rest + chunk).split(b"\n")
+        for line in lines:
+            yield line
+        if len(rest) > _LONGEST:
+            raise httpx.DecodingError("a line is too long")
+    yield rest
+
+
+async def _body(response: httpx.Response) -> dict[str, Any]:
+    body = bytearray()
+    async for chunk in response.aiter_bytes():
+        body += chunk
+        if len(body) > _LONGEST:
+            return {}
+    return json_object(bytes(body))
+
+
+def _error(body: dict[str, Any]) -> str:
+    error = body.get("error") or ""
+    return str(error.get("message", error) if isinstance(error, dict) else error)
