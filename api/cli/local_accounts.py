@@ -1,0 +1,125 @@
+"""Commands on the provider accounts of this machine."""
+
+from __future__ import annotations
+
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from api.cli.support import Callback, json_option, reporting_errors
+
+if TYPE_CHECKING:
+    from worker.host import Host
+
+
+def _then_list(callback: Callback) -> Callback:
+    """Hands the command this machine, and shows the accounts as the command leaves them."""
+
+    @json_option
+    @wraps(callback)
+    def command(**options: object) -> None:
+        from worker.host import Host
+
+        with reporting_errors():
+            host = Host()
+            callback(host, **options)
+            _show(host)
+
+    return command
+
+
+def _show(host: Host) -> None:
+    from api.cli.output import show, table
+    from ledger.instants import now, rfc3339
+
+    rows = []
+    for account in host.accounts.all():
+        until = host.accounts.blocked_until(account.id)
+        rows.append(
+            {
+                "id": account.id,
+                "runtime": account.runtime,
+                "enabled": account.enabled,
+                "busy": host.leases.is_held(account.id),
+                "quotaResetsAt": rfc3339(until) if until > now() else None,
+                "configDir": account.config_dir,
+                "url": account.url,
+            }
+        )
+    allowed = host.allow_metered_keys
+    show(
+        {"accounts": rows, "allowMeteredKeys": allowed},
+        table(rows),
+        f"Metered keys are {'allowed' if allowed else 'not allowed'}.",
+    )
+
+
+@click.group()
+def accounts() -> None:
+    """Manage this machine's logins and model servers.
+
+    Each runtime has a default account of its own name. `runtab probe` shows which can serve.
+    """
+
+
+@accounts.command("list")
+@_then_list
+def list_accounts(host: Host) -> None:
+    """List the accounts."""
+
+
+@accounts.command()
+@click.argument("account", metavar="ID")
+@click.option("--runtime", required=True, help="claude, codex or ollama.")
+@click.option(
+    "--config-dir",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Where the CLI keeps this login.",
+)
+@click.option("--url", help="A model server on loopback, for ollama.")
+@_then_list
+def add(host: Host, account: str, runtime: str, config_dir: Path | None, url: str | None) -> None:
+    """Add another login or model server. ID is stored for good, so use no name or email."""
+    from worker.adapter import Account
+
+    is_server = runtime == "ollama"
+    if (bool(url), bool(config_dir)) != (is_server, not is_server):
+        raise click.UsageError("ollama takes --url, and the other runtimes take --config-dir")
+    host.accounts.add(Account(account, runtime, str(config_dir) if config_dir else None, url))
+
+
+@accounts.command()
+@click.argument("account", metavar="ID")
+@_then_list
+def disable(host: Host, account: str) -> None:
+    """Route no more runs to an account."""
+    host.accounts.set_enabled(account, False)
+
+
+@accounts.command()
+@click.argument("account", metavar="ID")
+@_then_list
+def enable(host: Host, account: str) -> None:
+    """Route runs to an account again."""
+    host.accounts.set_enabled(account, True)
+
+
+@accounts.command()
+@click.argument("account", metavar="ID")
+@_then_list
+def remove(host: Host, account: str) -> None:
+    """Forget an account. Its login stays where it is."""
+    host.accounts.remove(account)
+
+
+@accounts.command("allow-metered-keys")
+@click.argument("allowed", type=bool, metavar="yes|no")
+@_then_list
+def allow_metered_keys(host: Host, allowed: bool) -> None:
+    """Say whether runs may be charged to your own API keys."""
+    host.accounts.set_allow_metered_keys(allowed)
+
+
+COMMANDS = (accounts,)

@@ -1,0 +1,146 @@
+"""This machine's accounts, and the running of tasks on them. POSIX only."""
+
+import asyncio
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from ledger.errors import RuntabError
+from ledger.instants import now, rfc3339
+from router.machines import ProviderAccount, offers_of
+from router.offers import Offer
+from worker import accounts as owner
+from worker.adapter import Account, Adapter, Available, Withheld
+from worker.execution import Execution, OnEvent, Outcome, Reservation
+from worker.judging import Judge
+from worker.leases import FileLeases, Leases
+from worker.probe import probe_all
+from worker.providers import built_in
+
+__all__ = ["Host", "Outcome", "Refused", "Reservation", "Survey"]
+
+
+class Refused(RuntabError):
+    def __init__(self, code: Literal["busy", "unavailable"], message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Survey(Struct, frozen=True):
+    accounts: tuple[ProviderAccount, ...]
+    withheld: dict[Account, Withheld]
+
+
+class Host:
+    def __init__(
+        self,
+        adapters: Sequence[Adapter] | None = None,
+        *,
+        home: Path | None = None,
+        leases: Leases | None = None,
+        allow_metered_keys: bool | None = None,
+        judge: Judge | None = None,
+    ) -> None:
+        """With `allow_metered_keys` left out, the owner's setting decides."""
+        self.adapters = {a.runtime: a for a in (built_in() if adapters is None else adapters)}
+        self.home = owner.private_directory(Path(home)) if home else owner.home()
+        self.accounts = owner.Accounts(self.home, self.adapters)
+        self.leases = FileLeases(self.home / "leases") if leases is None else leases
+        self.judge = judge
+        self._allow_metered_keys = allow_metered_keys
+        self._found: dict[Account, Available | Withheld] = {}
+
+    @property
+    def allow_metered_keys(self) -> bool:
+        if self._allow_metered_keys is None:
+            return self.accounts.settings().allow_metered_keys
+        return self._allow_metered_keys
+
+    async def survey(self) -> Survey:
+        adapters = list(self.adapters.values())
+        self._found = await probe_all(adapters, self.accounts.all(), self.allow_metered_keys)
+        return self.last_survey()
+
+    def last_survey(self) -> Survey:
+        """What the last probe found, with today's leases, quotas and settings."""
+        enabled = {each.id for each in self.accounts.all() if each.enabled}
+        available = (
+            ProviderAccount(
+                account.id,
+                account.runtime,
+                found.cost_class,
+                found.models,
+                enabled=account.id in enabled,
+                busy=self.leases.is_held(account.id),
+                blocked_until=self._blocked_until(account.id),
+            )
+            for account, found in self._found.items()
+            if isinstance(found, Available)
+        )
+        withheld = {a: found for a, found in self._found.items() if isinstance(found, Withheld)}
+        return Survey(tuple(available), withheld)
+
+    def reserve(self, account_id: str, model: str) -> Reservation:
+        account = self.accounts.find(account_id)
+        if account and not account.enabled:
+            raise Refused("unavailable", f"the account {account_id} is disabled")
+        if account is None or not isinstance(found := self._found.get(account), Available):
+            raise Refused("unavailable", f"the account {account_id} is not on offer")
+        if found.cost_class == "user-key" and not self.allow_metered_keys:
+            raise Refused("unavailable", f"the account {account_id} would use a metered key")
+        if all(each.id != model for each in found.models):
+            raise Refused("unavailable", f"the account {account_id} does not offer that model")
+        reservation = Reservation(account, model, found.cost_class, self.leases.acquire(account_id))
+        # Read under the lease, as the run before may have just used up the quota.
+        if until := self._blocked_until(account_id):
+            reservation.release()
+            message = f"the quota of {account_id} is used up until {rfc3339(until)}"
+            raise Refused("unavailable", message)
+        if reservation.lease is None:
+            raise Refused("busy", f"another run has the lease of the account {account_id}")
+        return reservation
+
+    async def execute(
+        self,
+        reservation: Reservation,
+        prompt: str,
+        workspace: Path | None,
+        on_event: OnEvent,
+        stop: asyncio.Event,
+        timeout: float | None = None,
+    ) -> Outcome:
+        """`timeout` is in seconds. With no workspace, tools are off and the directory is empty.
+
+        If it is cancelled, or `on_event` raises, it settles the run before passing that on.
+        """
+        adapter = self.adapters[reservation.account.runtime]
+        execution = Execution(adapter, self.accounts, reservation, stop)
+        return await execution.run(prompt, workspace, on_event, timeout)
+
+    async def routes(self) -> list[Offer]:
+        """Each account with each of its models. One that cannot serve now has an `obstacle`."""
+        survey, at = await self.survey(), now()
+        return [
+            Offer(
+                *(account.cost_class, account.runtime, None, account.id, model.id),
+                *(model.quality, model.cost, model.latency, offer.obstacle, offer.until),
+            )
+            for account in survey.accounts
+            for offer in offers_of((account,), at)
+            for model in account.models
+            if offer.model in (None, model.id)
+        ]
+
+    async def run(
+        self, request: Mapping[str, Any] | bytes, stop: asyncio.Event | None = None
+    ) -> dict[str, Any]:
+        """The `route` contract: takes its request, and returns its result or its failure."""
+        from worker.route import run_request  # A relay has no use for the local ledger.
+
+        return await run_request(self, request, stop or asyncio.Event())
+
+    def _blocked_until(self, account_id: str) -> int:
+        until = self.accounts.blocked_until(account_id)
+        return until if until > now() else 0
