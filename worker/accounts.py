@@ -72,7 +72,8 @@ class Accounts:
 
     def set_enabled(self, account_id: str, enabled: bool) -> None:
         with self._editing() as settings:
-            settings.accounts.append(replace(self._take(settings, account_id), enabled=enabled))
+            account = self._take(settings, account_id)
+            settings.accounts.append(replace(account, enabled=enabled))
 
     def remove(self, account_id: str) -> None:
         if account_id in self._runtimes:

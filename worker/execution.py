@@ -114,7 +114,7 @@ class Execution:
         if self._ending is None:
             self._ending = Failed("error", fault)
             await on_event(self._ending)
-        else:
+        elif not isinstance(self._ending, Failed):  # A failed one may be spending the wrong money.
             await custody.linger()
 
     async def _settle(

@@ -83,11 +83,15 @@ def list_accounts(host: Host) -> None:
 def add(host: Host, account: str, runtime: str, config_dir: Path | None, url: str | None) -> None:
     """Add another login or model server. ID is stored for good, so use no name or email."""
     from worker.adapter import Account
+    from worker.providers.model_list import address
 
     is_server = runtime == "ollama"
     if (bool(url), bool(config_dir)) != (is_server, not is_server):
         raise click.UsageError("ollama takes --url, and the other runtimes take --config-dir")
-    host.accounts.add(Account(account, runtime, str(config_dir) if config_dir else None, url))
+    added = Account(account, runtime, str(config_dir) if config_dir else None, url)
+    if url and not address(added):
+        raise click.BadParameter("should be plain HTTP on loopback", param_hint="--url")
+    host.accounts.add(added)
 
 
 @accounts.command()
