@@ -11,6 +11,7 @@ from api.cli import (
     machines,
     plans,
     prices,
+    probe,
     reconcile,
     reports,
     route,
@@ -50,6 +51,7 @@ for module in (
     plans,
     keys,
     prices,
+    probe,
     stripe,
 ):
     for command in module.COMMANDS:

@@ -89,7 +89,8 @@ class Cli(ABC):
             return Available("user-key", self.models)
         return Withheld(
             f"it would use a metered key, through {metered}",
-            f"{fix}, or accept the charges with --allow-metered-keys (allowMeteredKeys)",
+            f"{fix}, or accept the charges: `runtab accounts allow-metered-keys yes`"
+            " sets allowMeteredKeys",
         )
 
     async def run(self, account: Account, task: Task, spawn: Spawn) -> AsyncGenerator[Event, None]:

@@ -7,6 +7,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from subprocess import DEVNULL
 
+from worker.environment import owner_environment
+
 PATIENCE = 5  # Seconds.
 _LONGEST_OUTPUT = 64 * 1024
 
@@ -34,7 +36,7 @@ async def ask(command: Sequence[str], added: Mapping[str, str]) -> tuple[str, st
             _Listener,
             *command,
             stdin=DEVNULL,
-            env={**os.environ, **added},
+            env={**owner_environment(), **added},
             cwd="/",  # Away from any project's settings.
             start_new_session=True,
         )
