@@ -5,12 +5,12 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import bulk, growth, harness, machines, plans, reconcile, runs, stripe, workloads
+from bench import bulk, growth, harness, machines, plans, reconcile, relay, runs, stripe, workloads
 from tests.support import postgres
 
 BENCHMARKS = {
     each.__name__: each
-    for module in (runs, plans, machines, growth, bulk, stripe, reconcile, workloads)
+    for module in (runs, plans, machines, relay, growth, bulk, stripe, reconcile, workloads)
     for each in module.BENCHMARKS
 }
 

@@ -14,10 +14,10 @@ ADVERTS = [
 ]
 
 
-def paired_tokens(api, adverts):
+def paired_tokens(api, adverts, users="user"):
     for number in range(USERS):
         for accounts in adverts:
-            with closing(api.pair(*accounts, user=f"user-{number + 1}")) as machine:
+            with closing(api.pair(*accounts, user=f"{users}-{number + 1}")) as machine:
                 yield machine.headers["authorization"]
 
 

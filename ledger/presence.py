@@ -90,6 +90,22 @@ class Presence:
             )
         self._remembered.pop(machine, None)
 
+    def attach(self, machine: str, node: str) -> None:
+        with self._database.session() as session:
+            session.query(f"UPDATE {PRESENCE} SET node = ? WHERE machine = ?", node, machine)
+
+    def detach(self, machine: str, node: str, now: Instant) -> None:
+        """Puts it to sleep, unless it has connected to another node since."""
+        with self._database.session() as session:
+            session.query(
+                f"UPDATE {PRESENCE} SET node = NULL, awake_until = ? "
+                "WHERE machine = ? AND node = ?",
+                now,
+                machine,
+                node,
+            )
+        self._remembered.pop(machine, None)
+
     def rename(self, machine: str, name: str) -> None:
         with self._database.session() as session:
             session.query(f"UPDATE {PRESENCE} SET name = ? WHERE machine = ?", name, machine)

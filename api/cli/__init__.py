@@ -18,6 +18,7 @@ from api.cli import (
     runs,
     serve,
     stripe,
+    worker,
     workloads,
 )
 from api.cli.support import json_option
@@ -48,6 +49,7 @@ for module in (
     backup,
     accounts,
     machines,
+    worker,
     plans,
     keys,
     prices,

@@ -21,7 +21,14 @@ _SAFE_KEY_LENGTH = 16
 @click.option(
     "--workers", type=click.IntRange(1, 64), default=1, show_default=True, help="Processes to run."
 )
-def serve(db: str, host: str, port: int, workers: int) -> None:
+@click.option(
+    "--node-host",
+    envvar="RUNTAB_NODE_HOST",
+    default="127.0.0.1",
+    show_default=True,
+    help="This host's private address, at which other hosts forward relayed runs to it.",
+)
+def serve(db: str, host: str, port: int, workers: int, node_host: str) -> None:
     """Serve the HTTP API.
 
     RUNTAB_API_KEY is an admin key. Without it, the first start makes one and prints it once.
@@ -34,30 +41,27 @@ def serve(db: str, host: str, port: int, workers: int) -> None:
     from uvicorn.supervisors import Multiprocess
 
     from api.background import background_jobs
+    from api.http.server import OPTIONS
     from api.logs import log_as_json
 
     with reporting_errors():
         # The port is taken first: a start that fails must not use up the key that is shown once.
         listener = _listen(host, port)
+        with _listen(node_host, 0) as private:
+            node_host = private.getsockname()[0]
+        if node_host in ("0.0.0.0", "::"):
+            raise InvalidRequest("--node-host: should be one address, which other hosts can reach")
         name = _prepare(db, listener)
     address, port = listener.getsockname()[:2]
     shown = f"[{address}]" if ":" in address else address
     click.echo(f"runtab is serving {name} at http://{shown}:{port}")
 
-    os.environ["RUNTAB_DB"] = db
+    os.environ.update(RUNTAB_DB=db, RUNTAB_NODE_HOST=node_host)
     config = uvicorn.Config(
         f"{__name__}:start_worker" if workers > 1 else "api.http.app:from_environment",
         factory=True,
         workers=workers,
-        lifespan="on",
-        http="api.http.protocol:OnePacketProtocol",
-        ws="none",
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        timeout_keep_alive=75,  # Longer than clients and proxies keep an idle connection.
-        timeout_graceful_shutdown=20,
+        **OPTIONS,
     )
     server = uvicorn.Server(config)
     log_as_json()

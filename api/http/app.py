@@ -28,12 +28,15 @@ from api.http.errors import error_answer
 from api.http.gate import Gate
 from api.http.metrics import Metrics
 from api.logs import log_as_json
+from api.relay.hub import Hub
 from billing.jobs import Job, running
 from billing.service import Service, open_service, tune_interpreter
 from billing.stripe.client import Stripe
 from billing.stripe.settings import stripe_settings
 from ledger.committer import Committer
 from ledger.errors import NotFound, RuntabError
+from ledger.instants import SECOND
+from ledger.presence import HEARTBEAT
 from projections.fields import invalid
 
 _DESCRIPTION = """\
@@ -111,9 +114,12 @@ def create_app(
             api.state.committer = committer
             api.state.service = gate.service = service
             gate.access = Access(service, committer, settings.get("RUNTAB_API_KEY"))
+            gate.hub = hub = Hub(service, committer, settings.get("RUNTAB_NODE_HOST", "127.0.0.1"))
             gc.freeze()  # A full collection would otherwise stall on all that start-up has loaded.
-            with running([Job(service.guards.refresh, 0.5), Job(metrics.flush, 1)]):
+            heartbeats = Job(hub.links.renew, HEARTBEAT / SECOND)
+            with running([Job(service.guards.refresh, 0.5), Job(metrics.flush, 1), heartbeats]):
                 yield
+            await hub.peers.close()
             await committer.close()
 
     api.router.lifespan_context = lifespan

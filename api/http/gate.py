@@ -12,16 +12,21 @@ from typing import Any, NamedTuple
 
 from msgspec.json import encode
 from pydantic import BaseModel, ValidationError
+from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.websockets import WebSocket
 
 from api.http.access import Access
 from api.http.errors import Headers, error_answer
 from api.http.metrics import Metrics
+from api.relay.hub import Hub
 from billing.keys import Scopes, require
+from billing.machines.relayed import RelayRun
 from billing.service import Service
-from ledger.errors import InvalidRequest, LedgerUnavailable, RuntabError, TooLarge
+from ledger.errors import InvalidRequest, LedgerUnavailable, NotFound, RuntabError, TooLarge
 from ledger.transaction import Command
 from projections.fields import invalid
+from worker.link.messages import CONNECT_PATH
 
 MAX_BODY_BYTES = 1 << 20
 LARGER_BODIES = {"/v1/usage": 32 << 20, "/v1/reconciliations": 32 << 20, "/v1/snapshots": 16 << 20}
@@ -49,6 +54,7 @@ class Gate:
     service: Service
     access: Access
     metrics: Metrics
+    hub: Hub
 
     def __init__(self, app: ASGIApp, routes: Sequence[LeanRoute]) -> None:
         self._app = app
@@ -60,6 +66,8 @@ class Gate:
         ]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "websocket":
+            return await self._connect(WebSocket(scope, receive, send))
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
@@ -69,7 +77,14 @@ class Gate:
                 for match, route in self._routes:
                     if found := match(scope["path"]):
                         path = route.path
-                        answer = await self._decide(route, found.groups(), scope, headers, receive)
+                        asked, answer = await self._decide(
+                            route, found.groups(), scope, headers, receive
+                        )
+                        if type(asked) is RelayRun:
+                            answer = await self.hub.relay(asked, answer, receive, send)
+                            if answer is None:
+                                self.metrics.answers[path, 200, ""] += 1
+                                return None
                         status, extra = route.status(answer)
                         break
             if answer is None:
@@ -90,6 +105,16 @@ class Gate:
         extra = [_JSON, (b"content-length", b"%d" % len(content)), *extra]
         await send({"type": "http.response.start", "status": status, "headers": extra})
         return await send({"type": "http.response.body", "body": content})
+
+    async def _connect(self, socket: WebSocket) -> None:
+        try:
+            caller = await self.access.machine(dict(socket.scope["headers"]).get(b"authorization"))
+            if socket.scope["path"] != CONNECT_PATH:
+                raise NotFound(f"machines connect at {CONNECT_PATH}")
+            await self.hub.attend(caller, socket)
+        except RuntabError as error:
+            status, answer, _ = error_answer(error)
+            await socket.send_denial_response(JSONResponse(answer, status))
 
     async def _take_place(self) -> None:
         if self._waiting >= MAX_WAITING_FOR_ROUTES:
@@ -116,7 +141,7 @@ class Gate:
         scope: Scope,
         headers: dict[bytes, bytes],
         receive: Receive,
-    ) -> Any:
+    ) -> tuple[BaseModel, Any]:
         access, authorization = self.access, headers.get(b"authorization")
         if (digest := access.known.get(authorization)) is None:
             await access.scope(authorization)
@@ -135,7 +160,7 @@ class Gate:
         except RuntabError:
             require(await access.scope(authorization), _RUN_SCOPES)  # 401 and 403 come first.
             raise
-        return await access.submit(command, digest, _RUN_SCOPES)
+        return body, await access.submit(command, digest, _RUN_SCOPES)
 
     async def _let_in(self, scope: Scope, headers: dict[bytes, bytes], receive: Receive) -> bytes:
         # Routes match the path as it was sent, so that an id may hold an encoded slash.

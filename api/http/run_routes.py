@@ -5,6 +5,7 @@ from functools import partial
 from typing import Annotated, Any, TypeVar, get_type_hints
 
 from fastapi import Body, Query
+from fastapi.responses import StreamingResponse
 from typing_extensions import TypedDict
 
 from api.http import examples
@@ -16,6 +17,7 @@ from billing.accounts import USER
 from billing.admission import CheckAnswer, StartAnswer
 from billing.corrections import Correct
 from billing.idempotency import key_claim, keyed, once
+from billing.machines.relayed import RelayRun
 from billing.records import RecordAnswer, RecordUsage
 from billing.run_answers import RunEnvelope
 from billing.run_reports import ListRuns, RunDetail, RunPage
@@ -73,6 +75,19 @@ _STARTS = [
 ]
 
 
+_NOT_OWN = {
+    402: example(
+        {"error": _LIMIT_REACHED},
+        StartAnswer,
+        "The plan closes every class that could serve.",
+    ),
+    409: example(
+        {"error": {"code": "serve_in_app", "message": "Admitted."}, "run": examples.RUN},
+        StartAnswer | ErrorAnswer,
+        "`serve_in_app`: the run is admitted, and the caller serves it. Otherwise "
+        "`no_route`, `run_ended` or `idempotency_conflict`.",
+    ),
+}
 _DECIDED: dict[str, Any] = {
     "response_model": RunEnvelope,
     "response_description": "A runtime of the user's won.",
@@ -80,19 +95,7 @@ _DECIDED: dict[str, Any] = {
         {"run": examples.OWN_RUN},
         "runs",
         status=201,
-        more={
-            402: example(
-                {"error": _LIMIT_REACHED},
-                StartAnswer,
-                "The plan closes every class that could serve.",
-            ),
-            409: example(
-                {"error": {"code": "serve_in_app", "message": "Admitted."}, "run": examples.RUN},
-                StartAnswer | ErrorAnswer,
-                "`serve_in_app`: the run is admitted, and the caller serves it. Otherwise "
-                "`no_route`, `run_ended` or `idempotency_conflict`.",
-            ),
-        },
+        more=_NOT_OWN,
     ),
 }
 
@@ -145,6 +148,35 @@ def report_turn(
     key = keyed(idempotency_key, f"turn {id}", body)
     decide = partial(settlement.report_turn, service, stream, number, body, key)
     return Command(decide, None, stream)
+
+
+_EVENTS = """\
+data: {"type": "status", "message": "Starting", "tier": "user-subscription", "runId": "run_…"}
+
+data: {"type": "text", "text": "Hello"}
+
+data: {"type": "usage", "usage": {"model": "claude-sonnet-4-5", "costClass": "user-subscription"}}
+
+"""
+_RELAYED = documented(None, "runs", more=_NOT_OWN)
+_RELAYED["responses"][200] = {"content": {"text/event-stream": {"example": _EVENTS}}}
+
+
+@_lean(
+    "/v1/relay",
+    _start_status,
+    response_model=None,
+    response_class=StreamingResponse,
+    response_description="A machine has taken the run: status, text, usage, and any error last.",
+    **_RELAYED,
+)
+def relay_run(
+    service: Ledger,
+    body: Annotated[RelayRun, Body(examples=[{"user": "user-17", "prompt": "Say hello."}])],
+    idempotency_key: IdempotencyKey = None,
+) -> Command[StartAnswer]:
+    """Starts a run, and streams it from the user's machine if that wins. Closing cancels it."""
+    return start_run(service, body, idempotency_key)
 
 
 @_lean("/v1/runs/{id}/reroute", _start_status, **_DECIDED)

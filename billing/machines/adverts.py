@@ -10,11 +10,12 @@ from pydantic import Field, model_validator
 from billing.machines.pairing import Caller, owner_of
 from billing.run_requests import OwnClass
 from billing.service import Service
-from ledger.errors import RateLimited, RuntabError
+from ledger.errors import LedgerUnavailable, RateLimited, Unauthorized
 from ledger.events.machines import MachineAdvertised
 from ledger.instants import SECOND, Instant
 from ledger.transaction import Transaction
 from projections.fields import Flag, Model, Problems, Rating, Slug, Text, Time, refuse
+from projections.machines import Machine
 from router.classes import class_of
 from router.machines import ObservedModel, ProviderAccount, blocked_until
 from router.offers import ORDINARY
@@ -96,21 +97,51 @@ def advertise(service: Service, caller: Caller, body: Advertise | None) -> None:
         service.presence.wake(caller.machine, now)
     if body and body.name:
         service.presence.rename(caller.machine, body.name)
-    if (body or woke) and (wait := service.run(partial(_record, caller, body, woke))):
+    if body or woke:
+        _limit(service.run(partial(_record, caller, body, woke)))
+
+
+def connect(service: Service, caller: Caller, node: str) -> None:
+    """Coming back is an event, so it is limited like a change of offer."""
+
+    def wait(tx: Transaction) -> int:
+        return _seconds_to_wait(owner_of(tx, caller).machines.by_id[caller.machine], tx.now)
+
+    _limit(service.run(wait))
+    advertise(service, caller, None)
+    service.presence.attach(caller.machine, node)
+
+
+def disconnect(service: Service, machine: str, node: str) -> None:
+    with suppress(LedgerUnavailable):  # It then falls asleep by time.
+        service.presence.detach(machine, node, service.now())
+
+
+def keep_awake(service: Service, callers: Collection[Caller]) -> list[Caller]:
+    """A heartbeat for many machines at once. Returns those that have been revoked."""
+    lapsed = service.presence.renew([caller.machine for caller in callers], service.now())
+    revoked = []
+    for caller in callers:
+        if caller.machine in lapsed:
+            try:
+                service.run(partial(owner_of, caller=caller))
+                advertise(service, caller, None)
+            except Unauthorized:
+                revoked.append(caller)
+    return revoked
+
+
+def _seconds_to_wait(machine: Machine, now: Instant) -> int:
+    is_spent = machine.adverts >= MAX_ADVERTS and now < machine.window_ends
+    return -((now - machine.window_ends) // SECOND) if is_spent else 0
+
+
+def _limit(wait: int) -> None:
+    if wait:
         raise RateLimited(
             f"a machine may change its offer {MAX_ADVERTS} times in ten minutes",
             retryAfterSeconds=wait,
         )
-
-
-def keep_awake(service: Service, callers: Collection[Caller]) -> None:
-    """A heartbeat for many machines at once."""
-    lapsed = service.presence.renew([caller.machine for caller in callers], service.now())
-    for caller in callers:
-        if caller.machine in lapsed:
-            with suppress(RuntabError):  # One revoked machine must not put the others to sleep.
-                service.run(partial(owner_of, caller=caller))
-                advertise(service, caller, None)
 
 
 def _record(caller: Caller, body: Advertise | None, woke: bool, tx: Transaction) -> int:
@@ -119,10 +150,8 @@ def _record(caller: Caller, body: Advertise | None, woke: bool, tx: Transaction)
     machine = owner.machines.by_id[caller.machine]
     accounts, wait = machine.accounts, 0
     if body and (wanted := tuple(each.to_account(tx.now) for each in body.accounts)) != accounts:
-        if machine.adverts >= MAX_ADVERTS and tx.now < machine.window_ends:
-            wait = -((tx.now - machine.window_ends) // SECOND)
-        else:
-            accounts = wanted
+        wait = _seconds_to_wait(machine, tx.now)
+        accounts = accounts if wait else wanted
     if accounts != machine.accounts or (woke and accounts):
         tx.append(owner, MachineAdvertised(tx.now, caller.machine, accounts))
     return wait

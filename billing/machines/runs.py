@@ -12,7 +12,7 @@ from billing.run_answers import RunAnswer, RunEnvelope, run_answer
 from billing.run_usage import RunUsage
 from billing.service import Service
 from billing.settlement import FinishRun, ReportTurn, TurnAnswer
-from ledger.errors import Forbidden, InvalidRequest, RunEnded
+from ledger.errors import AlreadyServed, Forbidden, InvalidRequest, RunEnded
 from ledger.events.runs import RunPickedUp
 from ledger.instants import SECOND
 from ledger.presence import HEARTBEAT
@@ -45,12 +45,14 @@ def waiting_runs(caller: Caller, tx: Transaction) -> Waiting:
     }
 
 
-def pick_up(caller: Caller, run: str, tx: Transaction) -> RunEnvelope:
+def pick_up(caller: Caller, run: str, tx: Transaction, *, once: bool = False) -> RunEnvelope:
     """From here on, the run cannot be routed again."""
     payer, state = _own_run(tx, caller, run)
     account = payer.account
     if (status := state.status_at(tx.now)) != "open":
         raise RunEnded(f"this run has ended ({status})", runId=run)
+    if state.picked_up and once:
+        raise AlreadyServed("this run has been relayed already", runId=run)
     if not state.picked_up:
         claim = f"{claim_prefix(account.stream, state.run)}p"
         tx.append(account, RunPickedUp(tx.now, state.run), claim)

@@ -7,6 +7,7 @@ from threading import Thread
 import uvicorn
 
 from api.http.app import create_app
+from api.http.server import OPTIONS
 from billing.jobs import ledger_jobs, running
 from billing.service import open_service
 from ledger.instants import SECOND, rfc3339
@@ -36,7 +37,7 @@ class Clock:
 def node(location, clock, settings=None, *, with_jobs=True, **writer_options):
     settings = {"RUNTAB_API_KEY": ADMIN_KEY, **(settings or {})}
     gate = create_app(lambda: open_service(location, clock=clock, **writer_options), settings)
-    server = uvicorn.Server(uvicorn.Config(gate, log_config=None, ws="none", lifespan="on"))
+    server = uvicorn.Server(uvicorn.Config(gate, **OPTIONS))
     listener = socket.create_server(("127.0.0.1", 0))
     thread = Thread(target=server.run, args=([listener],), daemon=True)
     thread.start()
@@ -45,7 +46,7 @@ def node(location, clock, settings=None, *, with_jobs=True, **writer_options):
         # The server's own jobs have a process to themselves, which this clock would not reach.
         jobs = ledger_jobs(gate.service, settings) if with_jobs else []
         with Client(f"http://127.0.0.1:{listener.getsockname()[1]}") as client, running(jobs):
-            client.service = gate.service
+            client.service, client.hub = gate.service, gate.hub
             yield client
     finally:
         server.should_exit = True

@@ -1,0 +1,66 @@
+"""Serves an app's runs on this machine."""
+
+from pathlib import Path
+
+import click
+
+from api.cli.support import TEXT, reporting_errors
+
+
+@click.command()
+@click.option("--server", metavar="URL", help="The app's runtab server. Needed once, with --code.")
+@click.option("--code", type=TEXT, help="The pairing code that the app showed you.")
+@click.option("--name", type=TEXT, help="What the app should call this machine.")
+@click.option(
+    "--workspace",
+    type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path),
+    help="Let the app's prompts use tools in this directory. Without it, they can touch nothing.",
+)
+@click.option(
+    "--allow-metered-keys", is_flag=True, help="Also offer what would be charged to your API key."
+)
+def worker(
+    server: str | None,
+    code: str | None,
+    name: str | None,
+    workspace: Path | None,
+    allow_metered_keys: bool,
+) -> None:
+    """Serve your runs in an app with this machine's models and subscriptions."""
+    import asyncio
+    import signal
+    import time
+    from contextlib import suppress
+
+    from worker.accounts import home
+    from worker.host import Host
+
+    from api.cli.output import visible
+    from worker.link.pairing import pair, stored_pairing
+    from worker.link.worker import Worker
+
+    if bool(server) != bool(code):
+        raise click.UsageError("--server and --code go together, and only the first time.")
+
+    def tell(news: str) -> None:
+        click.echo(f"{time.strftime('%H:%M:%S')} {visible(news)}")
+
+    async def serve() -> None:
+        pairing = await pair(home(), server, code) if server and code else stored_pairing(home())
+        tell(f"Prompts may use tools in {workspace}." if workspace else "Prompts get no tools.")
+        host = Host(allow_metered_keys=allow_metered_keys or None)
+        task = asyncio.create_task(
+            Worker(host, pairing, tell, workspace=workspace, name=name).run()
+        )
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(
+                number, lambda: task.cancelling() or task.cancel()
+            )
+        with suppress(asyncio.CancelledError):
+            await task
+
+    with reporting_errors():
+        asyncio.run(serve())
+
+
+COMMANDS = (worker,)

@@ -1,0 +1,88 @@
+"""Takes an admitted run to its machine, wherever that is connected, or on to the next class."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+
+from starlette.types import Receive, Send
+from starlette.websockets import WebSocket
+
+from api.relay.links import Links
+from api.relay.peers import Peers, StreamCut
+from api.relay.serving import Miss, Order, Serving
+from api.relay.stream import Stream
+from billing.admission import StartAnswer
+from billing.machines.pairing import Caller
+from billing.machines.relayed import RelayRun, close_run
+from billing.rerouting import reroute_run
+from billing.service import Service
+from ledger.committer import Committer
+from ledger.errors import AlreadyServed, RuntabError
+from ledger.events.runs import Outcome
+from ledger.transaction import Command
+from projections.runs import run_address
+
+
+class Hub:
+    def __init__(self, service: Service, committer: Committer, node_address: str) -> None:
+        self._service, self._committer = service, committer
+        self.links = Links(service)
+        self.peers = Peers(node_address, self._serve_here)
+
+    async def attend(self, caller: Caller, socket: WebSocket) -> None:
+        await self.links.attend(caller, socket, self.peers.new_node())
+
+    async def relay(
+        self, body: RelayRun, answer: StartAnswer, receive: Receive, send: Send
+    ) -> StartAnswer | None:
+        """Returns the answer to give instead, if no stream was sent."""
+        if "error" in answer:
+            return answer
+        name = answer["run"]["id"]
+        async with Stream(receive, send) as stream:
+            while "error" not in answer and not stream.closed.done():
+                run = answer["run"]
+                if run.get("pickedUp"):
+                    raise AlreadyServed("this run has been relayed already", runId=name)
+                where = (run["machine"], run["account"], run["model"])
+                waits = (body.pickup_seconds, body.hold_seconds)
+                if (
+                    miss := await self._deliver(Order(name, *where, body.prompt, *waits), stream)
+                ) is None:
+                    return None
+                if not stream.closed.done():
+                    address = run_address(name)
+                    decide = partial(reroute_run, self._service, *address, miss != "account", None)
+                    answer = await self._committer.submit(Command(decide))
+            if stream.closed.done() and "run" in answer:
+                await self._close(name, "cancelled")
+        return answer
+
+    async def _deliver(self, order: Order, stream: Stream) -> Miss | None:
+        if order.machine in self.links.by_machine:
+            miss = await self._serve_here(order, stream)
+            if miss != "silent":  # Otherwise it may have woken and connected elsewhere.
+                return miss
+        found = await asyncio.to_thread(self._service.presence.sightings, [order.machine])
+        seen = found.get(order.machine)
+        if not (seen and seen.node) or self.peers.is_own(seen.node):
+            return "machine"
+        try:
+            return await self.peers.forward(seen.node, order, stream)
+        except StreamCut:
+            await self._close(order.run, "failed")
+            await stream.error("machine_lost")
+            return None
+
+    async def _serve_here(self, order: Order, stream: Stream) -> Miss | None:
+        if (link := self.links.by_machine.get(order.machine)) is None:
+            return "machine"
+        miss = await Serving(self._service, self._committer, link, order, stream).serve()
+        if miss == "silent" and not link.inboxes:  # So that the next run does not wait for it too.
+            await self.links.drop(link)
+            await link.close(1001)
+        return miss
+
+    async def _close(self, run: str, outcome: Outcome) -> None:
+        with suppress(RuntabError):  # It then expires.
+            await self._committer.submit(Command(partial(close_run, self._service, run, outcome)))

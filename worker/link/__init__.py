@@ -1,0 +1,1 @@
+"""A machine's link to a runtab server, over outbound connections only."""

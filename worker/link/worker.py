@@ -1,0 +1,183 @@
+"""Stays connected, advertises what the probe finds, and serves what is routed here."""
+
+import asyncio
+import random
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from msgspec import DecodeError
+from msgspec.json import Decoder, encode
+from websockets import ConnectionClosed, InvalidStatus, WebSocketException
+from websockets.asyncio.client import ClientConnection, connect
+
+from ledger.errors import InvalidRequest, LedgerUnavailable, Unauthorized
+from worker.adapter import Withheld
+from worker.host import Host, Refused, Reservation
+from worker.link.advert import advert_of
+from worker.link.messages import (
+    CONNECT_PATH,
+    MAX_MESSAGE_BYTES,
+    PING_SECONDS,
+    REPLACED,
+    Cancel,
+    Declined,
+    FromMachine,
+    Offered,
+    Start,
+    ToMachine,
+)
+from worker.link.pairing import Pairing, call
+from worker.link.runs import RelayedRun
+
+PROBE_SECONDS = 60
+
+_LONGEST_PAUSE_SECONDS = 15
+_NEEDS_WORKSPACE = Withheld(
+    "Its tools cannot be turned off, so a prompt could read your files.",
+    "To allow that, pass --workspace DIR.",
+)
+_decode = Decoder(ToMachine).decode
+
+
+class _connect(connect):
+    def process_redirect(self, exc: Exception) -> Exception:
+        return exc  # The token is for one server.
+
+
+class Worker:
+    def __init__(
+        self,
+        host: Host,
+        pairing: Pairing,
+        tell: Callable[[str], None],
+        *,
+        workspace: Path | None = None,
+        name: str | None = None,
+    ) -> None:
+        self._host, self._pairing, self._tell = host, pairing, tell
+        self._workspace, self._name = workspace, name
+        self._client = pairing.client()
+        self._runs: dict[str, RelayedRun] = {}
+        self._serving: set[asyncio.Task[None]] = set()
+        self._findings: list[str] | None = None
+        self._probe_again = asyncio.Event()
+        self._failures = 0
+
+    async def run(self) -> None:
+        """Until it is cancelled, or its token is refused. It leaves no provider running."""
+        try:
+            while True:
+                try:
+                    await self._attend()
+                except (OSError, WebSocketException, LedgerUnavailable, DecodeError) as error:
+                    _raise_if_final(error)
+                    if not self._failures:
+                        self._tell(f"No connection ({error}). Trying again until there is one.")
+                self._failures += 1
+                longest = min(0.25 * 2 ** min(self._failures, 10), _LONGEST_PAUSE_SECONDS)
+                await asyncio.sleep(random.uniform(longest / 2, longest))
+        finally:
+            if self._serving:
+                await asyncio.wait(self._serving, timeout=15)
+            await self._client.aclose()
+
+    async def _attend(self) -> None:
+        pairing, advert = self._pairing, await self._survey()
+        async with _connect(
+            "ws" + pairing.server[len("http") :] + CONNECT_PATH,
+            additional_headers=pairing.headers,
+            ssl=(tls := pairing.tls),
+            proxy=True if tls else None,
+            compression=None,
+            max_size=MAX_MESSAGE_BYTES,
+            ping_interval=PING_SECONDS,
+            ping_timeout=PING_SECONDS,
+            close_timeout=1,
+        ) as socket:
+            await call(self._client, "PUT", "advert", advert)
+            self._failures = 0
+            self._tell(f"Connected to {pairing.server} as {pairing.machine}.")
+            tasks = [
+                asyncio.create_task(self._listen(socket)),
+                asyncio.create_task(self._keep_advertising(advert)),
+            ]
+            try:
+                await next(asyncio.as_completed(tasks))
+            finally:
+                for task in tasks:
+                    task.cancel()
+                for run in self._runs.values():
+                    run.is_orphaned = True
+                    run.cancel()
+
+    async def _survey(self) -> dict[str, object]:
+        survey = await self._host.survey()
+        offered, withheld = [], {account.id: why for account, why in survey.withheld.items()}
+        for account in survey.accounts:
+            if self._host.adapters[account.runtime].needs_tools and not self._workspace:
+                withheld[account.id] = _NEEDS_WORKSPACE
+            elif account.enabled:
+                offered.append(account)
+        findings = [f"Offering {account.id} as {account.cost_class}." for account in offered]
+        findings = findings or ["Nothing here can serve a run. `runtab probe` shows more."]
+        findings += [f"Withholding {name}: {why.reason} {why.fix}" for name, why in withheld.items()]
+        if findings != self._findings:
+            self._findings = findings
+            for finding in findings:
+                self._tell(finding)
+        return advert_of(offered, self._name)
+
+    async def _keep_advertising(self, sent: dict[str, object]) -> None:
+        while True:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._probe_again.wait(), PROBE_SECONDS)
+            self._probe_again.clear()
+            if (advert := await self._survey()) != sent:
+                with suppress(LedgerUnavailable):  # The next round sends it.
+                    await call(self._client, "PUT", "advert", advert)
+                    sent = advert
+
+    async def _listen(self, socket: ClientConnection) -> None:
+        send = partial(_send, socket)
+        while True:
+            match message := _decode(await socket.recv(decode=False)):
+                case Offered() if message.run not in self._runs:
+                    try:
+                        held = self._host.reserve(message.account, message.model)
+                    except Refused as refusal:
+                        if refusal.code != "busy":
+                            self._probe_again.set()
+                        await send(Declined(message.run))
+                        continue
+                    run = self._runs[message.run] = RelayedRun(message, self._client, send)
+                    self._serving.add(task := asyncio.create_task(self._serve(run, held)))
+                    task.add_done_callback(self._serving.discard)
+                case Start() if message.run in self._runs:
+                    self._runs[message.run].start(message.prompt)
+                case Cancel() if message.run in self._runs:
+                    self._runs[message.run].cancel()
+
+    async def _serve(self, run: RelayedRun, held: Reservation) -> None:
+        try:
+            if outcome := await run.serve(self._host, held, self._workspace):
+                # Not the provider's own words, which may quote the prompt.
+                ending = run.ending(outcome) or "completed"
+                self._tell(f"Ran {run.offer.run} on {run.offer.model}: {ending}.")
+                if outcome.failure:
+                    self._probe_again.set()
+        finally:
+            del self._runs[run.offer.run]
+
+
+async def _send(socket: ClientConnection, message: FromMachine) -> None:
+    with suppress(ConnectionClosed):  # The listener finds that out too, and stops every run.
+        await socket.send(encode(message))
+
+
+def _raise_if_final(error: Exception) -> None:
+    if isinstance(error, InvalidStatus) and error.response.status_code == 401:
+        raise Unauthorized("the server has revoked this machine; pair it again with a new code")
+    if isinstance(error, ConnectionClosed) and error.rcvd and error.rcvd.code == REPLACED:
+        raise InvalidRequest("another worker has connected as this machine, so this one has ended")
