@@ -9,7 +9,6 @@ from contextlib import AsyncExitStack, contextmanager
 from functools import partial
 from multiprocessing import Event, Process
 
-from tests.support.stand_ins import StandIns
 from websockets.asyncio.client import connect
 
 from bench.harness import load, report, report_rates, runtab_server, side_by_side
@@ -17,6 +16,7 @@ from bench.machines import ADVERTS, paired_tokens
 from tests.support.client import ok
 from tests.support.processes import ADMIN_KEY
 from tests.support.relay import WorkerProcess
+from tests.support.stand_ins import StandIns
 
 RUNS = 300
 

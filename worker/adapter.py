@@ -92,6 +92,7 @@ class Spawn(Protocol):
 
 class Adapter(Protocol):
     runtime: str
+    needs_tools: bool  # It cannot be kept from the machine's files, so it needs a workspace.
 
     async def probe(
         self, account: Account, allow_metered_keys: bool

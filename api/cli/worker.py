@@ -32,10 +32,9 @@ def worker(
     import time
     from contextlib import suppress
 
+    from api.cli.output import visible
     from worker.accounts import home
     from worker.host import Host
-
-    from api.cli.output import visible
     from worker.link.pairing import pair, stored_pairing
     from worker.link.worker import Worker
 

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from tests.support.stand_ins import EMAIL, StandIns, is_alive
 from websockets import ConnectionClosed, InvalidStatus
 
 from tests.support.client import DOLLAR, LAPTOP, Client, account, allowance, error, ok
@@ -15,6 +14,7 @@ from tests.support.nodes import node
 from tests.support.postgres import free_port
 from tests.support.processes import RUNTAB, Server, runtab, wait_for
 from tests.support.relay import WorkerProcess, ask, connected, relayed, streaming
+from tests.support.stand_ins import EMAIL, StandIns, is_alive
 
 
 @pytest.fixture
@@ -162,7 +162,11 @@ def test_account_that_is_busy_on_the_machine_falls_through(app, caller, tools, t
 def test_worker_reconnects_to_a_restarted_server_and_ends_when_revoked(sqlite_path, tools):
     tools.model_server()
     port = free_port()
-    with Server(sqlite_path, "--port", port) as first, Client(first.url) as api, WorkerProcess(api, tools) as worker:
+    with (
+        Server(sqlite_path, "--port", port) as first,
+        Client(first.url) as api,
+        WorkerProcess(api, tools) as worker,
+    ):
         first.kill()
         with Server(sqlite_path, "--port", port):
             worker.wait_until_connected(times=2)

@@ -122,7 +122,9 @@ class Worker:
                 offered.append(account)
         findings = [f"Offering {account.id} as {account.cost_class}." for account in offered]
         findings = findings or ["Nothing here can serve a run. `runtab probe` shows more."]
-        findings += [f"Withholding {name}: {why.reason} {why.fix}" for name, why in withheld.items()]
+        findings += [
+            f"Withholding {name}: {why.reason} {why.fix}" for name, why in withheld.items()
+        ]
         if findings != self._findings:
             self._findings = findings
             for finding in findings:

@@ -53,7 +53,7 @@ class Cli(ABC):
     status_arguments: tuple[str, ...]
     sign_in_arguments: tuple[str, ...]
     resume_argument: str
-    needs_tools = False  # It cannot be kept from the machine's files.
+    needs_tools = False
 
     @abstractmethod
     def sign_in(self, stdout: str, stderr: str) -> SignIn: ...

@@ -19,6 +19,7 @@ _LONGEST = 4 * 1024 * 1024  # Bytes in a list of models, an error, or one line o
 
 class ModelServer:
     runtime = "ollama"
+    needs_tools = False
 
     def __init__(self) -> None:
         self._observed: dict[Account, set[str]] = {}
