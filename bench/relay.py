@@ -26,7 +26,7 @@ def timer(url, path, body, marker):
     connection = http.client.HTTPConnection(url.removeprefix("http://"))
     content, headers = json.dumps(body).encode(), {"Authorization": f"Bearer {ADMIN_KEY}"}
 
-    def measure():
+    def measure(pause=0.005):
         start, received = time.perf_counter(), b""
         connection.request("POST", path, content, headers)
         response = connection.getresponse()
@@ -36,7 +36,7 @@ def timer(url, path, body, marker):
             received += more
         seconds = time.perf_counter() - start
         response.read()
-        time.sleep(0.005)
+        time.sleep(pause)
         return seconds
 
     return measure
@@ -51,6 +51,7 @@ def first_text(cluster, folder):
                 timer(model.url, "/v1/chat/completions", {"model": "llama"}, b"Hello"),
                 timer(server.url, "/v1/runs", {"user": "other"}, b"serve_in_app"),
             ]
+            unpaced = statistics.median(timers[-1](pause=0) for _ in range(RUNS)) * 1000
             rounds = [[measure() for measure in timers] for _ in range(RUNS)]
     relayed, direct, check = (statistics.median(each) * 1000 for each in zip(*rounds, strict=True))
     detail = f"{relayed - direct:.2f} ms added; a check takes {check:.2f} ms"
@@ -60,6 +61,8 @@ def first_text(cluster, folder):
         detail,
         at_most=5,
     )
+    detail = f"such a check takes {unpaced:.2f} ms"
+    report("the same, in checks made back to back", (relayed - direct) / unpaced, detail, at_most=5)
 
 
 def hold(url, tokens, all_connected):

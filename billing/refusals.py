@@ -16,6 +16,7 @@ from projections.config import config_of
 from projections.standing import Standing
 from projections.verdict import Room
 from router.classes import CostClass
+from router.reasons import unmet_pins
 
 
 class Refusal(TypedDict):
@@ -41,7 +42,9 @@ def refusal_of(
     account, now = payer.account, event.at
     if (closure := deciding_closure(event.closures)) is None:
         reasons = dict.fromkeys(candidate_reason(event, each) for each in event.decision)
-        return {"code": "no_route", "message": f"Nothing can serve this run: {'; '.join(reasons)}."}
+        unmet = unmet_pins([each.offer for each in event.decision], event.ask.wishes.pins)
+        why = unmet or "; ".join(reasons)
+        return {"code": "no_route", "message": f"Nothing can serve this run: {why}."}
     lapsed, closed = account.lapsed(now), {each.cost_class for each in event.closures}
     if service.guards.closure(tx, 0):
         closed.add("app")

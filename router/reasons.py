@@ -1,6 +1,8 @@
 """Why a candidate for a run came where it did, in plain words."""
 
-from router.offers import Obstacle
+from collections.abc import Sequence
+
+from router.offers import Obstacle, Offer, Pins
 from router.runs import PREFERENCES, Candidate, Decision, Wishes, shortfalls
 
 _OBSTACLES: dict[Obstacle, str] = {
@@ -14,6 +16,7 @@ _OBSTACLES: dict[Obstacle, str] = {
     "machine_passed_over": "the run was routed to its machine before, and was not picked up",
     "over_ceiling": "its estimate is above the run's ceiling",
 }
+_MOST_NAMED = 20
 _BETTER = {"quality": "higher quality", "cost": "lower cost", "latency": "lower latency"}
 
 
@@ -27,7 +30,7 @@ def ranking_reason(candidate: Candidate, decision: Decision, wishes: Wishes) -> 
         wanted = (
             f"{name} {pin}" for name in pins.__struct_fields__ if (pin := getattr(pins, name))
         )
-        return f"the request pins {' and '.join(wanted)}, which {offer.id} does not match"
+        return f"the request pins {' and '.join(wanted)}"
     if candidate.verdict == "outranked":
         return _ahead(decision[0], candidate, wishes)
     if offer.id in wishes.judge:
@@ -52,3 +55,16 @@ def _ahead(best: Candidate, other: Candidate, wishes: Wishes) -> str:
         if our_score != their_score:
             return f"{ours.id} has {_BETTER[trait]}, which decides a task of the class {task}"
     return f"{ours.id} is as good and comes first by id"
+
+
+def unmet_pins(offers: Sequence[Offer], pins: Pins) -> str | None:
+    """Names a pin for which there is no such thing at all, and what there is."""
+    for name in pins.__struct_fields__:
+        known = {getattr(offer, name) for offer in offers}
+        is_hidden = name == "model" and any(each.obstacle and not each.model for each in offers)
+        if (pin := getattr(pins, name)) and pin not in known and not is_hidden:
+            others = ", ".join(sorted(filter(None, known))[:_MOST_NAMED]) or "none"
+            return (
+                f"the request pins {name} {pin}, and there is no such {name} (on offer: {others})"
+            )
+    return None

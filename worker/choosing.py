@@ -8,7 +8,7 @@ from ledger.instants import now, rfc3339
 from router.classes import DEFAULT_ORDER
 from router.machines import offers_of
 from router.offers import Offer, Pins
-from router.reasons import ranking_reason
+from router.reasons import ranking_reason, unmet_pins
 from router.runs import Decision, Wishes, eligible, route, winner
 from worker.contract import Request
 from worker.host import Host, Refused, Reservation, Survey
@@ -32,6 +32,11 @@ class Choice(Struct, frozen=True):
     def offer(self) -> Offer | None:
         return winner(self.decision)
 
+    @property
+    def withheld(self) -> list[Offer]:
+        accounts = self.survey.withheld
+        return [Offer("user-key", a.runtime, account=a.id, obstacle="disabled") for a in accounts]
+
     def route(self) -> dict[str, str | None]:
         offer = self.decision[0].offer
         return {
@@ -46,6 +51,8 @@ class Choice(Struct, frozen=True):
         idle = tuple(replace(each, busy=False) for each in self.survey.accounts)
         if offer := Choice.of(replace(self.survey, accounts=idle), self.wishes).offer:
             return Refused("busy", f"another run has the lease of the account {offer.account}")
+        if unmet := unmet_pins((*self.offers, *self.withheld), self.wishes.pins):
+            return Refused("unavailable", unmet)
         reasons = [
             f"{each.offer.account}: {ranking_reason(each, self.decision, self.wishes)}"
             + (f" until {rfc3339(each.offer.until)}" if each.offer.until else "")
@@ -60,8 +67,7 @@ async def choose(host: Host, request: Request) -> Choice:
     survey = await host.survey()
     pins = Pins(request.provider, request.account, request.model)
     choice = Choice.of(survey, Wishes(pins))
-    withheld = (Offer("user-key", each.runtime, account=each.id) for each in survey.withheld)
-    if fault := pins.contradiction((*choice.offers, *withheld)):
+    if fault := pins.contradiction((*choice.offers, *choice.withheld)):
         raise InvalidRequest(f"provider: {fault}")
     if host.judge and len(offers := eligible(choice.decision)) > 1:
         preferred = await ordering(host.judge, request.task, offers)

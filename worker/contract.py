@@ -1,6 +1,7 @@
 """The request and the results of `runtab route`."""
 
 import os
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -116,3 +117,7 @@ def terminal(outcome: Outcome) -> Literal["completed", "failed", "cancelled"]:
 
 def _failed(code: str, message: str) -> Result:
     return {"version": 1, "status": "failed", "code": code, "message": message[:_MAX_MESSAGE]}
+
+
+def identified(result: Result, run_id: str | None = None) -> Result:
+    return {"requestId": run_id or f"route_{uuid.uuid4().hex}", **result}

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-import uuid
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -25,7 +24,7 @@ async def run_request(host: Host, given: Mapping[str, Any] | bytes, stop: asynci
         result = contract.not_started(error.code, error.message)
     finally:
         await to_the_end(journal.close())
-    return {**result, "requestId": journal.run_id or f"route_{uuid.uuid4().hex}"}
+    return contract.identified(result, journal.run_id)
 
 
 class _Routing:

@@ -83,7 +83,7 @@ async def _route(stop: Event) -> int:
             result = await Host().run(reading.result(), stop)
     except RuntabError as error:
         result = contract.not_started(error.code, error.message)
-    _print(result)
+    _print(contract.identified(result))
     return _FAILED if result["status"] == "failed" else 0
 
 

@@ -29,6 +29,7 @@ def worker(
     """Serve your runs in an app with this machine's models and subscriptions."""
     import asyncio
     import signal
+    import sys
     import time
     from contextlib import suppress
 
@@ -46,10 +47,16 @@ def worker(
 
     async def serve() -> None:
         pairing = await pair(home(), server, code) if server and code else stored_pairing(home())
+        if code:
+            tell("Paired. From now on, `runtab worker` needs no --server or --code.")
         tell(f"Prompts may use tools in {workspace}." if workspace else "Prompts get no tools.")
-        host = Host(allow_metered_keys=allow_metered_keys or None)
+        host = Host(
+            allow_metered_keys=allow_metered_keys
+        )  # The setting is for the owner's own tasks.
         task = asyncio.create_task(
-            Worker(host, pairing, tell, workspace=workspace, name=name).run()
+            Worker(
+                host, pairing, tell, workspace=workspace, name=name, quotes=sys.stdout.isatty()
+            ).run()
         )
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Annotated
 
 from fastapi import Body, Depends, Request
+from typing_extensions import TypedDict
 
 from api.http import examples
 from api.http.routing import IdInPath, Ledger, documented, example, new_router
@@ -48,6 +49,10 @@ async def _caller(request: Request) -> Caller:
 
 
 Machine = Annotated[Caller, Depends(_caller)]
+
+
+class Unpaired(TypedDict):
+    machine: str
 
 
 class Nothing(Model):
@@ -106,6 +111,13 @@ def heartbeat(service: Ledger, caller: Machine) -> Waiting:
     """Keeps the machine eligible for 45 seconds, and lists the runs that wait for it."""
     adverts.advertise(service, caller, None)
     return service.run(partial(runs.waiting_runs, caller))
+
+
+@router.post("/v1/machine/unpair", **documented({"machine": _ID}, "machine"))
+def unpair_machine(service: Ledger, caller: Machine) -> Unpaired:
+    """Ends the machine's own token."""
+    pairing.unpair(service, caller)
+    return {"machine": caller.machine}
 
 
 @router.post("/v1/machine/runs/{id}/pickup", **documented({"run": _RUN}, "machine"))

@@ -3,17 +3,19 @@
 import asyncio
 from contextlib import suppress
 from functools import partial
+from time import monotonic
 
 from starlette.types import Receive, Send
 from starlette.websockets import WebSocket
 
 from api.relay.links import Links
-from api.relay.peers import Peers, StreamCut
+from api.relay.peers import Peers
 from api.relay.serving import Miss, Order, Serving
 from api.relay.stream import Stream
 from billing.admission import StartAnswer
 from billing.machines.pairing import Caller
 from billing.machines.relayed import RelayRun, close_run
+from billing.machines.runs import already_relayed
 from billing.rerouting import reroute_run
 from billing.service import Service
 from ledger.committer import Committer
@@ -40,22 +42,40 @@ class Hub:
             return answer
         name = answer["run"]["id"]
         async with Stream(receive, send) as stream:
-            while "error" not in answer and not stream.closed.done():
-                run = answer["run"]
-                if run.get("pickedUp"):
-                    raise AlreadyServed("this run has been relayed already", runId=name)
-                where = (run["machine"], run["account"], run["model"])
-                waits = (body.pickup_seconds, body.hold_seconds)
-                if (
-                    miss := await self._deliver(Order(name, *where, body.prompt, *waits), stream)
-                ) is None:
+            try:
+                if (left := await self._try_machines(body, answer, stream)) is None:
                     return None
-                if not stream.closed.done():
-                    address = run_address(name)
-                    decide = partial(reroute_run, self._service, *address, miss != "account", None)
-                    answer = await self._committer.submit(Command(decide))
-            if stream.closed.done() and "run" in answer:
-                await self._close(name, "cancelled")
+                if stream.closed.done() and "run" in left:
+                    await self._close(name, "cancelled")
+                return left
+            except AlreadyServed:
+                raise
+            except BaseException as error:  # An open run would keep its account busy.
+                await self._close(name, "failed")
+                if isinstance(error, RuntabError):
+                    error.details["runId"] = name
+                raise
+        return None
+
+    async def _try_machines(
+        self, body: RelayRun, answer: StartAnswer, stream: Stream
+    ) -> StartAnswer | None:
+        deadlines: dict[str, float] = {}  # A machine's accounts share its time.
+        while "error" not in answer and not stream.closed.done():
+            run = answer["run"]
+            if run.get("pickedUp"):
+                raise already_relayed(run["id"])
+            deadline = deadlines.setdefault(run["machine"], monotonic() + body.pickup_seconds)
+            where = (run["id"], run["machine"], run["account"], run["model"])
+            miss = await self._deliver(Order(*where, body.prompt, deadline - monotonic()), stream)
+            if miss is None:
+                return None
+            if not stream.closed.done():
+                whole_machine = miss != "account" or monotonic() >= deadline
+                decide = partial(
+                    reroute_run, self._service, *run_address(run["id"]), whole_machine, None
+                )
+                answer = await self._committer.submit(Command(decide))
         return answer
 
     async def _deliver(self, order: Order, stream: Stream) -> Miss | None:
@@ -67,12 +87,7 @@ class Hub:
         seen = found.get(order.machine)
         if not (seen and seen.node) or self.peers.is_own(seen.node):
             return "machine"
-        try:
-            return await self.peers.forward(seen.node, order, stream)
-        except StreamCut:
-            await self._close(order.run, "failed")
-            await stream.error("machine_lost")
-            return None
+        return await self.peers.forward(seen.node, order, stream)
 
     async def _serve_here(self, order: Order, stream: Stream) -> Miss | None:
         if (link := self.links.by_machine.get(order.machine)) is None:

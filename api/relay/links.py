@@ -15,7 +15,9 @@ from worker.link.messages import REPLACED, Ended, FromMachine, ToMachine
 
 MAX_OUTPUT_BYTES = 16 << 20  # Of a run's messages, which bounds what waits for a slow reader.
 
-Interruption = Literal["machine_lost", "output_too_large", "abandoned"]
+Interruption = Literal[
+    "machine_lost", "output_too_large", "deadline", "cancelled", "machine_revoked"
+]
 
 _decode = Decoder(FromMachine).decode
 _SEND_SECONDS = 15

@@ -6,6 +6,7 @@ import socket
 from collections.abc import Awaitable, Callable
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
+from typing import Literal
 
 import httpx
 import uvicorn
@@ -15,13 +16,16 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from api.http.errors import error_answer
 from api.logs import logger
 from api.relay.serving import Miss, Order
 from api.relay.stream import Stream
+from billing.machines.runs import already_relayed
+from ledger.errors import AlreadyServed, LedgerUnavailable, RuntabError
 from worker.link.pairing import is_loopback
 
 Serve = Callable[[Order, Stream], Awaitable[Miss | None]]
+
+_Refusal = Literal[Miss, "taken"]
 
 _SLACK_SECONDS = 10  # For the other process to commit the pickup.
 
@@ -32,10 +36,6 @@ class Node(Struct, frozen=True):
     port: int
     secret: str
     connection: str  # So that the end of one connection is not taken for that of the next.
-
-
-class StreamCut(Exception):
-    """The other process went away in the middle of a run."""
 
 
 class _InnerServer(uvicorn.Server):
@@ -92,11 +92,13 @@ class Peers:
         if not secrets.compare_digest(offered, self._secret.encode()):
             return await Response(status_code=401)(scope, receive, send)
         order = decode(await request.body(), type=Order)
+        miss: _Refusal | None = None
         async with Stream(receive, send) as stream:
             try:
                 miss = await self._serve(order, stream)
-            except Exception as error:
-                error_answer(error)  # Logs what is unexpected.
+            except AlreadyServed:
+                miss = "taken"
+            except RuntabError:
                 miss = "account"
         if not stream.has_begun:
             await Response(encode(miss), 409)(scope, receive, send)
@@ -108,15 +110,18 @@ class Peers:
             logger.warning("%s holds a machine, and needs --node-host to be reached", node.hostname)
             return "machine"
         passing = asyncio.create_task(self._pass_on(node, order, stream))
-        await asyncio.wait([passing, stream.closed], return_when=asyncio.FIRST_COMPLETED)
-        if passing.cancel():  # That closes the connection, so the other process cancels the run.
+        try:
+            await asyncio.wait([passing, stream.closed], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            is_cut = passing.cancel()  # The other process then cancels the run.
+        if is_cut:
             return None if stream.has_begun else "machine"
         try:
             return passing.result()
         except (httpx.HTTPError, DecodeError) as error:
             logger.warning("Forwarding to %s failed: %r", node.hostname, error)
             if stream.has_begun:
-                raise StreamCut from error
+                raise LedgerUnavailable(f"{node.hostname} went away in mid-run") from error
             return "machine"
 
     async def _pass_on(self, node: Node, order: Order, stream: Stream) -> Miss | None:
@@ -128,7 +133,9 @@ class Peers:
             timeout=httpx.Timeout(max(order.pickup_seconds + _SLACK_SECONDS, 30), connect=2),
         ) as response:
             if response.status_code != 200:
-                miss: Miss = decode(await response.aread(), type=Miss)
+                miss: _Refusal = decode(await response.aread(), type=_Refusal)
+                if miss == "taken":
+                    raise already_relayed(order.run)
                 return miss
             unfinished = b""
             async for chunk in response.aiter_raw():

@@ -1,23 +1,33 @@
 """One run on a machine that is connected to this process, from the offer to the finish."""
 
 import asyncio
+from contextlib import suppress
 from functools import partial
 from typing import Literal
 
 from msgspec import Struct
 
-from api.relay.links import Inbox, Link
+from api.relay.links import Inbox, Interruption, Link
 from api.relay.stream import ErrorCode, Stream
-from billing.machines.relayed import close_run
-from billing.machines.runs import pick_up
+from billing.machines.relayed import close_run, status_of
+from billing.machines.runs import already_relayed, pick_up
 from billing.run_answers import RunAnswer, usage_answer
 from billing.service import Service
 from ledger.committer import Committer
-from ledger.errors import AlreadyServed, LedgerUnavailable, NotFound, Unauthorized
+from ledger.errors import LedgerUnavailable, NotFound, Unauthorized
 from ledger.events.runs import Outcome
 from ledger.transaction import Command
 from ledger.usage import Usage
-from worker.link.messages import Cancel, Declined, Ended, Offered, Output, Ready, Start
+from worker.link.messages import (
+    MAX_RUN_SECONDS,
+    Cancel,
+    Declined,
+    Ended,
+    Offered,
+    Output,
+    Ready,
+    Start,
+)
 
 # What to leave out when the run is routed again. A machine that is `silent` may be asleep.
 Miss = Literal["account", "machine", "silent"]
@@ -32,7 +42,6 @@ class Order(Struct, frozen=True):
     model: str
     prompt: str
     pickup_seconds: float
-    quiet_seconds: int
 
 
 class Serving:
@@ -47,8 +56,8 @@ class Serving:
         """After a miss, nothing has been written to the stream and the prompt has not been sent."""
         link, run, inbox = self._link, self._order.run, self._inbox
         if link.inboxes.setdefault(run, inbox) is not inbox:
-            raise AlreadyServed("this run is being relayed for an earlier request", runId=run)
-        self._stream.closed.add_done_callback(lambda _: inbox.put_nowait("abandoned"))
+            raise already_relayed(run)
+        self._stream.closed.add_done_callback(lambda _: inbox.put_nowait("cancelled"))
         try:
             if isinstance(picked := await self._offer(), str):
                 await link.send(Cancel(run))
@@ -82,34 +91,44 @@ class Serving:
         return picked["run"]
 
     async def _pass_on(self) -> ErrorCode | None:
-        while True:
-            try:
-                async with asyncio.timeout(self._order.quiet_seconds):
-                    message = await self._inbox.get()
-            except TimeoutError:
-                return await self._stop("deadline")
-            match message:
-                case Output():
-                    await self._stream.event(type="text", text=message.text)
-                case Ended():
-                    return message.ending
-                case "machine_lost":
-                    return "machine_lost"
-                case "abandoned":
-                    return await self._stop("cancelled")
-                case "output_too_large":
-                    return await self._stop("output_too_large")
+        watching = asyncio.create_task(self._watch())
+        try:
+            while True:
+                match message := await self._inbox.get():
+                    case Output():
+                        await self._stream.event(type="text", text=message.text)
+                    case Ended():
+                        return message.ending
+                    case "machine_lost":
+                        return message
+                    case str():
+                        return await self._stop(message)
+        finally:
+            watching.cancel()
+
+    async def _watch(self) -> None:
+        """The run may be finished, or its machine revoked, through any node."""
+        look = Command(partial(status_of, self._link.caller, self._order.run))
+        cause: Interruption = "deadline"
+        try:
+            for _ in range(MAX_RUN_SECONDS):
+                await asyncio.sleep(1)
+                with suppress(LedgerUnavailable):
+                    if (status := await self._submit(look)) != "open":
+                        cause = "deadline" if status == "expired" else "cancelled"
+                        break
+        except Unauthorized:
+            cause = "machine_revoked"
+        self._inbox.put_nowait(cause)
 
     async def _stop(self, cause: ErrorCode) -> ErrorCode:
         """The run stays open until the machine has stopped, so that its account stays busy."""
         await self._link.send(Cancel(self._order.run))
-        try:
+        with suppress(TimeoutError):
             async with asyncio.timeout(_STOP_SECONDS):
                 while not isinstance(message := await self._inbox.get(), Ended):
                     if message == "machine_lost":
                         break
-        except TimeoutError:
-            pass
         return cause
 
     async def _finish(self, error: ErrorCode | None) -> None:
@@ -122,6 +141,8 @@ class Serving:
         except LedgerUnavailable:
             error = error or "ledger_unavailable"
         else:
+            if run["status"] != "completed":  # The app has ended it meanwhile.
+                error = error or "cancelled"
             nothing = Usage(order.model, cost_class=run["tier"], cost_micros=0)
             if usage := run.get("usage", None if error else usage_answer(nothing)):
                 await self._stream.event(type="usage", usage=usage)

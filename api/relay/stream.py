@@ -6,21 +6,31 @@ from typing import Any, Literal, Self
 
 from starlette.types import Receive, Send
 
+from api.logs import logger
 from worker.link.messages import Ending
 
-ErrorCode = Literal[Ending, "machine_lost", "output_too_large", "ledger_unavailable"]
+ErrorCode = Literal[
+    Ending,
+    "machine_lost",
+    "machine_revoked",
+    "output_too_large",
+    "ledger_unavailable",
+    "interrupted",
+]
 
 _MESSAGES: dict[ErrorCode, str] = {
     "provider_error": "The provider failed on the user's machine.",
     "quota_spent": "The quota of the user's account is used up.",
     "needs_input": "The provider has asked something that a person must answer.",
     "deadline": "The run took too long.",
-    "cancelled": "The run was stopped on the user's machine.",
+    "cancelled": "The run was stopped.",
     "custody_unproven": "The provider may still be running, so a retry could do the work twice.",
     "max_cost_reached": "The run has reached its ceiling.",
     "limit_reached": "The run has reached a limit of the plan.",
     "unreported": "The machine could not report a turn, so it stopped the run.",
     "machine_lost": "The connection to the user's machine was lost.",
+    "machine_revoked": "The user's machine was revoked.",
+    "interrupted": "runtab could not go on with this stream.",
     "output_too_large": "The run's output has passed its limit.",
     "ledger_unavailable": "The run has ended, but the ledger could not record that.",
 }
@@ -44,10 +54,15 @@ class Stream:
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, _: object, error: BaseException | None, __: object) -> bool:
+        if self.has_begun and error:
+            await self.error("interrupted")
         if self.has_begun and not self.closed.done():
             await self._send({"type": "http.response.body", "body": b""})
         self.closed.cancel()
+        if is_told := self.has_begun and isinstance(error, Exception):
+            logger.error("A relayed run failed", exc_info=error)
+        return is_told
 
     async def event(self, **fields: Any) -> None:
         # ASCII, since some clients also end a line at Unicode's other separators.

@@ -94,14 +94,16 @@ def owner_of(tx: Transaction, caller: Caller) -> Account:
 
 
 def revoke_machine(service: Service, user: str, machine: str) -> None:
-    def decide(tx: Transaction) -> None:
-        owner = known_account(tx, USER + user)
-        if machine not in owner.machines.by_id:
-            raise NotFound("this user has no machine with that id")
-        tx.append(owner, MachineRevoked(tx.now, machine))
+    owner = service.run(lambda tx: known_account(tx, USER + user).stream)
+    try:
+        unpair(service, Caller(owner, machine))
+    except Unauthorized:
+        raise NotFound("this user has no machine with that id") from None
 
-    service.run(decide)
-    service.presence.forget([machine])
+
+def unpair(service: Service, caller: Caller) -> None:
+    service.run(lambda tx: tx.append(owner_of(tx, caller), MachineRevoked(tx.now, caller.machine)))
+    service.presence.forget([caller.machine])
 
 
 def _claimed(service: Service, claim: str) -> Recorded | None:

@@ -4,19 +4,20 @@ from typing import Annotated
 
 from pydantic import Field, field_validator
 
+from billing.machines.pairing import Caller, owner_of
 from billing.run_answers import RunAnswer, run_answer
 from billing.run_requests import OwnRuntime, StartRun
 from billing.service import Service
 from billing.settlement import FinishRun, record_finish, run_to_settle
 from ledger.events.runs import Outcome
 from ledger.transaction import Transaction
-from projections.runs import run_address
+from projections.runs import Status, run_address
 
 MAX_PROMPT_BYTES = 256 << 10
 
 
 class RelayRun(StartRun):
-    prompt: Annotated[str, Field(min_length=1, repr=False)]
+    prompt: Annotated[str, Field(repr=False)]
     """It goes to the user's machine, and is never stored."""
     pickup_seconds: Annotated[float, Field(strict=True, ge=0.1, le=60)] = 3
     """How long a machine has to take the run, before the next candidate is tried."""
@@ -24,8 +25,8 @@ class RelayRun(StartRun):
     @field_validator("prompt")
     @classmethod
     def _can_be_sent(cls, prompt: str) -> str:
-        if "\0" in prompt:
-            raise ValueError("should have no NUL character")
+        if "\0" in prompt or not prompt.strip():
+            raise ValueError("should not be blank, or have a NUL character")
         if len(prompt.encode()) > MAX_PROMPT_BYTES:
             raise ValueError(f"is larger than {MAX_PROMPT_BYTES >> 10} KiB")
         return prompt
@@ -36,6 +37,11 @@ class RelayRun(StartRun):
         if runtimes:
             raise ValueError("cannot be relayed to; only paired machines can")
         return runtimes
+
+
+def status_of(caller: Caller, run: str, tx: Transaction) -> Status:
+    owner_of(tx, caller)
+    return run_to_settle(tx, *run_address(run))[1].status_at(tx.now)
 
 
 def close_run(service: Service, run: str, outcome: Outcome, tx: Transaction) -> RunAnswer:

@@ -52,11 +52,15 @@ def pick_up(caller: Caller, run: str, tx: Transaction, *, once: bool = False) ->
     if (status := state.status_at(tx.now)) != "open":
         raise RunEnded(f"this run has ended ({status})", runId=run)
     if state.picked_up and once:
-        raise AlreadyServed("this run has been relayed already", runId=run)
+        raise already_relayed(run)
     if not state.picked_up:
         claim = f"{claim_prefix(account.stream, state.run)}p"
         tx.append(account, RunPickedUp(tx.now, state.run), claim)
     return {"run": run_answer(account.stream, state, tx.now)}
+
+
+def already_relayed(run: str) -> AlreadyServed:
+    return AlreadyServed("this run has been relayed for an earlier request", runId=run)
 
 
 def report_turn(

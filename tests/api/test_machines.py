@@ -44,6 +44,8 @@ def test_log_holds_no_code_token_or_machine_name(api):
 def test_token_opens_only_the_machines_own_routes(shared_api):
     machine = shared_api.pair()
     for method, path, operation in [*GUARDED, ("GET", "/openapi.json", {"x-scopes": []})]:
+        if machine.heartbeat().status_code == 401:  # It has just unpaired itself.
+            machine = shared_api.pair()
         is_own = operation["x-scopes"] == ["machine"]
         assert (call(machine, method, path).status_code == 403) != is_own, path
         if is_own:

@@ -125,6 +125,9 @@ def test_spent_quota_sends_the_next_run_to_the_next_account(app, tools):
 
 def test_metered_key_is_withheld_until_the_owner_allows_it(app, tools):
     claude = tools.install("claude", sign_in="api_key", turns=[["a"], ["b"], ["c"]], delay=0.3)
+    subprocess.run(
+        [*RUNTAB, "accounts", "allow-metered-keys", "yes"], env=tools.environment, check=True
+    )
     with WorkerProcess(app, tools) as worker:
         assert "Withholding claude" in worker.output
         error(ask(app), 409, "serve_in_app")
@@ -219,7 +222,10 @@ def accept(socket):
 def test_repeated_key_never_runs_the_prompt_twice(app, caller):
     with connected(app.pair(account())) as socket, ThreadPoolExecutor() as pool:
         events = pool.submit(relayed, caller, key="k")
-        run = accept(socket)
+        run = json.loads(socket.recv(10))["run"]
+        error(ask(caller, key="k"), 409, "already_served")
+        socket.send(json.dumps({"type": "ready", "run": run}))
+        assert json.loads(socket.recv(10))["prompt"] == "Hi"
         error(ask(caller, key="k"), 409, "already_served")
         socket.send(json.dumps({"type": "ended", "run": run}))
         assert events.result()[-1]["usage"]["costClass"] == "user-subscription"
@@ -243,6 +249,35 @@ def test_machine_cannot_speak_in_anothers_run_or_flood_its_own(app):
         other.send("not a message")
         with pytest.raises(ConnectionClosed):
             other.recv(10)
+
+
+@pytest.mark.parametrize("cause", ["cancelled", "deadline", "machine_revoked"])
+def test_stream_stops_when_its_run_ends_elsewhere(app, caller, clock, cause):
+    machine = app.pair(account())
+    with connected(machine) as socket, ThreadPoolExecutor() as pool:
+        events = pool.submit(relayed, caller)
+        run = accept(socket)
+        if cause == "cancelled":
+            ok(caller.finish({"id": run}, outcome="cancelled"))
+        elif cause == "deadline":
+            clock.advance(900)
+        else:
+            ok(machine.post("/v1/machine/unpair"))
+        assert json.loads(socket.recv(10))["type"] == "cancel"
+        socket.send(json.dumps({"type": "ended", "run": run}))
+        assert kinds(events.result()) == ["status", cause]
+
+
+def test_pairing_again_replaces_the_machine_and_stopping_it_says_so(app, tools):
+    tools.install("claude", hang=True)
+    with WorkerProcess(app, tools):
+        pass
+    with WorkerProcess(app, tools) as worker, streaming(app) as events:
+        assert len(ok(app.get("/v1/users/u/machines"))["machines"]) == 1
+        next(events)
+        worker.process.terminate()
+        assert kinds(events)[-1] == "cancelled"
+        assert worker.process.wait(30) == 0
 
 
 def test_open_connection_keeps_its_machine_awake_until_it_is_revoked(app, clock):

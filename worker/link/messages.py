@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 CONNECT_PATH = "/v1/machine/connect"
 PING_SECONDS = 15
+MAX_RUN_SECONDS = 3600
 MAX_MESSAGE_BYTES = 2 << 20  # Escaping can make a prompt six times as long.
 REPLACED = 4000  # Closes a connection when the same machine makes another.
 

@@ -57,23 +57,37 @@ async def call(client: httpx.AsyncClient, method: str, path: str, body: object) 
     try:
         response = await client.request(method, f"/v1/machine/{path}", json=body, timeout=15)
     except httpx.TransportError as error:
-        raise LedgerUnavailable(f"{client.base_url} cannot be reached: {error!r}") from error
+        raise LedgerUnavailable(
+            f"{client.base_url} cannot be reached: {str(error) or 'timed out'}"
+        ) from error
     try:
         answer = response.json()
         if response.is_success:
             return answer
         message = str(answer["error"]["message"])
-    except (ValueError, LookupError, TypeError):
-        message = f"{client.base_url} answered {response.status_code}, and not as runtab does"
+    except (ValueError, LookupError, TypeError):  # As a proxy answers while the server is away.
+        raise LedgerUnavailable(
+            f"{client.base_url} answered {response.status_code}, and not as runtab does"
+        ) from None
     if response.status_code == 429 or response.is_server_error:
         raise LedgerUnavailable(message)
     raise (Unauthorized if response.status_code == 401 else RuntabError)(message)
 
 
 async def pair(home: Path, server: str, code: str) -> Pairing:
-    unpaired = Pairing(server.rstrip("/"))
-    async with unpaired.client() as client:
-        answer = await call(client, "POST", "pair", {"code": code})
+    unpaired = Pairing(server.rstrip("/").removesuffix("/v1"))
+    is_paired = (home / _FILE).exists()
+    try:
+        async with unpaired.client() as client:
+            answer = await call(client, "POST", "pair", {"code": code})
+    except Unauthorized as error:
+        if "pairing code" not in error.message:
+            raise InvalidRequest("--server: has a path that runtab does not know") from None
+        hint = ". This machine is paired already: try plain `runtab worker`" * is_paired
+        raise Unauthorized(error.message + hint) from None
+    with suppress(RuntabError):  # The token that is being replaced should not live on.
+        async with stored_pairing(home).client() as client:
+            await call(client, "POST", "unpair", None)
     pairing = Pairing(unpaired.server, answer["machine"], answer["token"])
     write_atomically(home / _FILE, encode(pairing))
     return pairing

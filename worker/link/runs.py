@@ -12,10 +12,8 @@ from tenacity import retry, retry_if_exception_type, stop_after_delay, wait_rand
 from ledger.errors import LedgerUnavailable, RuntabError
 from worker.adapter import Event, Question, Text, Turn
 from worker.host import Host, Outcome, Reservation
-from worker.link.messages import Ended, Ending, FromMachine, Offered, Output, Ready
+from worker.link.messages import MAX_RUN_SECONDS, Ended, Ending, FromMachine, Offered, Output, Ready
 from worker.link.pairing import call
-
-MAX_RUN_SECONDS = 3600
 
 _START_SECONDS = 30
 _LAST_TURN_SECONDS = 1  # A turn that passes a limit may well be the last, and then nothing is cut.
@@ -64,6 +62,7 @@ class RelayedRun:
             if prompt is None:
                 held.release()
         if prompt is None:
+            await self._send(Ended(self.offer.run, "cancelled"))
             return None
         outcome = await host.execute(
             held, prompt, workspace, self._on_event, self._stop, MAX_RUN_SECONDS
@@ -93,8 +92,8 @@ class RelayedRun:
         except RuntabError:
             self._told_to_stop = "unreported"
         else:
-            if not answer["continue"]:
-                by_ceiling = answer["reason"] in ("max_cost_reached", "unpriced")
+            if not answer.get("continue"):
+                by_ceiling = answer.get("reason") in ("max_cost_reached", "unpriced")
                 self._told_to_stop = "max_cost_reached" if by_ceiling else "limit_reached"
         if self._told_to_stop:
             asyncio.get_running_loop().call_later(_LAST_TURN_SECONDS, self._stop.set)

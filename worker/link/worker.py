@@ -33,10 +33,11 @@ from worker.link.runs import RelayedRun
 
 PROBE_SECONDS = 60
 
+_LEAST_PAUSE_SECONDS = 3  # Between probes, whatever the server offers.
 _LONGEST_PAUSE_SECONDS = 15
 _NEEDS_WORKSPACE = Withheld(
-    "Its tools cannot be turned off, so a prompt could read your files.",
-    "To allow that, pass --workspace DIR.",
+    "its tools cannot be turned off, so a prompt could read your files",
+    "allow that with --workspace DIR",
 )
 _decode = Decoder(ToMachine).decode
 
@@ -55,7 +56,10 @@ class Worker:
         *,
         workspace: Path | None = None,
         name: str | None = None,
+        quotes: bool = False,
     ) -> None:
+        """`quotes` also tells providers' errors, which may hold a prompt and so suit no log."""
+        self._quotes = quotes
         self._host, self._pairing, self._tell = host, pairing, tell
         self._workspace, self._name = workspace, name
         self._client = pairing.client()
@@ -79,9 +83,12 @@ class Worker:
                 longest = min(0.25 * 2 ** min(self._failures, 10), _LONGEST_PAUSE_SECONDS)
                 await asyncio.sleep(random.uniform(longest / 2, longest))
         finally:
-            if self._serving:
-                await asyncio.wait(self._serving, timeout=15)
+            await self._settled()
             await self._client.aclose()
+
+    async def _settled(self) -> None:
+        if self._serving:
+            await asyncio.wait(self._serving, timeout=15)
 
     async def _attend(self) -> None:
         pairing, advert = self._pairing, await self._survey()
@@ -105,6 +112,11 @@ class Worker:
             ]
             try:
                 await next(asyncio.as_completed(tasks))
+            except asyncio.CancelledError:  # The app hears that its runs were stopped here.
+                for run in self._runs.values():
+                    run.cancel()
+                await self._settled()
+                raise
             finally:
                 for task in tasks:
                     task.cancel()
@@ -123,7 +135,8 @@ class Worker:
         findings = [f"Offering {account.id} as {account.cost_class}." for account in offered]
         findings = findings or ["Nothing here can serve a run. `runtab probe` shows more."]
         findings += [
-            f"Withholding {name}: {why.reason} {why.fix}" for name, why in withheld.items()
+            f"Withholding {name}: {why.reason}. To fix it, {why.fix}."
+            for name, why in withheld.items()
         ]
         if findings != self._findings:
             self._findings = findings
@@ -140,6 +153,7 @@ class Worker:
                 with suppress(LedgerUnavailable):  # The next round sends it.
                     await call(self._client, "PUT", "advert", advert)
                     sent = advert
+            await asyncio.sleep(_LEAST_PAUSE_SECONDS)
 
     async def _listen(self, socket: ClientConnection) -> None:
         send = partial(_send, socket)
@@ -164,8 +178,9 @@ class Worker:
     async def _serve(self, run: RelayedRun, held: Reservation) -> None:
         try:
             if outcome := await run.serve(self._host, held, self._workspace):
-                # Not the provider's own words, which may quote the prompt.
-                ending = run.ending(outcome) or "completed"
+                ending: str = run.ending(outcome) or "completed"
+                if outcome.failure and self._quotes:
+                    ending += f" ({outcome.failure.message})"
                 self._tell(f"Ran {run.offer.run} on {run.offer.model}: {ending}.")
                 if outcome.failure:
                     self._probe_again.set()

@@ -90,7 +90,7 @@ class Cli(ABC):
         return Withheld(
             f"it would use a metered key, through {metered}",
             f"{fix}, or accept the charges: `runtab accounts allow-metered-keys yes`"
-            " sets allowMeteredKeys",
+            " sets allowMeteredKeys for your own tasks, and --allow-metered-keys for a worker",
         )
 
     async def run(self, account: Account, task: Task, spawn: Spawn) -> AsyncGenerator[Event, None]:
