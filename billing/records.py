@@ -32,6 +32,7 @@ class Record(Struct, frozen=True, array_like=True, gc=False):
     usage: Usage
     tags: dict[str, str] | None
     place: str  # Where the caller finds it, for errors.
+    is_dated: bool = True  # Otherwise it has the time of its arrival, unlike a retry of it.
 
 
 class UsageRecord(Model):
@@ -91,7 +92,8 @@ def new_records(
                 raise reused_id(record)
         elif claim and (earlier := tx.claimed(claim)):
             event = cast(UsageRecorded, earlier.event)
-            if (event.occurred_at, as_reported(event.usage), event.run.tags) != content:
+            at = event.occurred_at if record.is_dated else record.occurred_at
+            if (at, as_reported(event.usage), event.run.tags) != content:
                 raise reused_id(record)
         else:
             fresh.append((record, service.pricer.priced(tx, record.usage, record.occurred_at)))

@@ -21,6 +21,7 @@ from api.http import (
     report_routes,
     run_routes,
     stripe_routes,
+    usage_routes,
     workload_routes,
 )
 from api.http.access import Access
@@ -77,6 +78,7 @@ def describe_api() -> FastAPI:
     )
     for module in (
         run_routes,
+        usage_routes,
         workload_routes,
         account_routes,
         machine_routes,

@@ -29,7 +29,12 @@ from projections.fields import invalid
 from worker.link.messages import CONNECT_PATH
 
 MAX_BODY_BYTES = 1 << 20
-LARGER_BODIES = {"/v1/usage": 32 << 20, "/v1/reconciliations": 32 << 20, "/v1/snapshots": 16 << 20}
+LARGER_BODIES = {
+    "/v1/usage": 32 << 20,
+    "/api/v1/events": 32 << 20,
+    "/v1/reconciliations": 32 << 20,
+    "/v1/snapshots": 16 << 20,
+}
 OPEN_PATHS = {"/healthz", "/readyz", "/v1/stripe/webhook", "/v1/machine/pair"}
 MACHINE_PATHS = "/v1/machine/"
 

@@ -12,20 +12,17 @@ from api.http import examples
 from api.http.errors import STATUS_OF, ErrorAnswer, Headers, retry_after
 from api.http.gate import LeanRoute
 from api.http.routing import IdempotencyKey, Ledger, documented, example, new_router
-from billing import admission, corrections, records, rerouting, run_reports, settlement
+from billing import admission, rerouting, run_reports, settlement
 from billing.accounts import USER
 from billing.admission import CheckAnswer, StartAnswer
-from billing.corrections import Correct
-from billing.idempotency import key_claim, keyed, once
+from billing.idempotency import key_claim, keyed
 from billing.machines.relayed import RelayRun
-from billing.records import RecordAnswer, RecordUsage
 from billing.run_answers import RunEnvelope
 from billing.run_reports import ListRuns, RunDetail, RunPage
 from billing.run_requests import Reroute, StartRun
 from billing.settlement import FinishRun, ReportTurn, TurnAnswer
 from ledger.transaction import Command
 from projections.runs import run_address
-from projections.states import ANSWERS
 
 Build = TypeVar("Build", bound=Callable[..., Command[Any]])
 
@@ -242,41 +239,3 @@ def get_run(service: Ledger, id: str) -> RunDetailEnvelope:
 def list_runs(service: Ledger, query: Annotated[ListRuns, Query()]) -> RunPage:
     """Runs, refusals and records, newest first."""
     return run_reports.list_runs(service, query)
-
-
-_RECORD = {
-    "id": "job-4821",
-    "user": "user-17",
-    "occurredAt": "2026-12-30T09:30:00Z",
-    "usage": {**examples.USAGE, "costClass": "app"},
-}
-
-
-@router.post("/v1/usage", **documented({"recorded": 1, "duplicates": 0}, "runs"))
-def record_usage(
-    service: Ledger,
-    body: Annotated[RecordUsage, Body(examples=[{"records": [_RECORD]}])],
-    idempotency_key: IdempotencyKey = None,
-) -> RecordAnswer:
-    """Records usage that has no run, all or none. Each record counts as one run."""
-    checked, key = body.to_records(service.now()), keyed(idempotency_key, "usage", body)
-    return service.run(
-        lambda tx: once(tx, ANSWERS, key, lambda: records.record_usage(tx, service, checked))
-    )
-
-
-_CORRECTIONS = [
-    {"run": examples.RUN["id"], "void": True, "reason": "The answer never reached the user."},
-    {"user": "user-17", "recordId": "job-4821", "usage": examples.USAGE, "reason": "Miscounted."},
-]
-
-
-@router.post("/v1/corrections", **documented({"run": examples.FINISHED_RUN}))
-def correct_usage(
-    service: Ledger,
-    body: Annotated[Correct, Body(examples=_CORRECTIONS)],
-    idempotency_key: IdempotencyKey = None,
-) -> RunEnvelope:
-    """Voids or amends usage. What it changes in a closed statement goes on the next one."""
-    key = keyed(idempotency_key, "correct", body)
-    return service.run(lambda tx: corrections.correct(tx, service, body, key))

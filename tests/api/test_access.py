@@ -67,6 +67,7 @@ def test_revocation_holds_at_once_on_another_node(api, other_api):
 def test_every_route_is_described_with_examples(method, path, operation):
     assert operation["description"]
     for status, response in operation["responses"].items():
-        assert any(kind.get("example") for kind in response["content"].values()), status
+        kinds = response.get("content", {}).values()
+        assert status == "204" or any(kind.get("example") for kind in kinds), status
     for kind in operation.get("requestBody", {}).get("content", {}).values():
         assert kind["schema"]["examples"]

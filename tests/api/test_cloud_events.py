@@ -1,0 +1,79 @@
+import json
+
+import pytest
+
+from tests.support.client import allowance, error
+
+SONNET = {"model": "claude-sonnet-4-5"}
+
+
+def event(data, id="1", subject="u", **more):
+    return {
+        "specversion": "1.0",
+        "type": "prompt",
+        "id": id,
+        "source": "chat",
+        "subject": subject,
+        "data": data,
+        **more,
+    }
+
+
+def send(api, body):
+    kind = "cloudevents-batch" if isinstance(body, list) else "cloudevents"
+    headers = {"Content-Type": f"application/{kind}+json"}
+    return api.post("/api/v1/events", content=json.dumps(body), headers=headers)
+
+
+@pytest.mark.parametrize(
+    ("data", "expected"),
+    [
+        (
+            {**SONNET, "tokens": "1000", "type": "output"},
+            {"outputTokens": 1000, "costMicros": 15000},
+        ),
+        ({**SONNET, "tokens": 1000}, {"inputTokens": 1000, "estimated": True}),
+        (
+            {**SONNET, "prompt_tokens": 10_000, "cached_tokens": 8000, "total_tokens": 10_000},
+            {"inputTokens": 2000, "cacheReadTokens": 8000, "costMicros": 8400},
+        ),
+        ({**SONNET, "Output-Tokens": 5, "cost_micros": "7"}, {"outputTokens": 5, "costMicros": 7}),
+        ({"tokens": 5, "type": "input"}, {"model": "prompt", "unpriced": True}),
+        ({"route": "/hello", "duration_seconds": "12"}, {"unpriced": None, "costMicros": None}),
+    ],
+)
+def test_data_as_senders_write_it(shared_api, request, data, expected):
+    user = request.node.name
+    assert send(shared_api, event(data, subject=user, traceparent="00")).status_code == 204
+    [run] = shared_api.runs(user=user)
+    assert {name: run["usage"].get(name) for name in expected} == expected
+
+
+def test_event_counts_once_by_its_source_and_id(api, clock):
+    api.plan(allowance(100))
+    data = {**SONNET, "costMicros": 10, "prompt": "a secret"}
+    batch = [event(data), event(data), event(data, source="search", time=clock.text())]
+    for _ in range(2):
+        assert send(api, batch).status_code == 204
+        clock.advance(5)
+    error(send(api, event({**SONNET, "costMicros": 11})), 409, "idempotency_conflict")
+    assert api.meter()[0] == 20
+    with api.service.log() as log:
+        assert "secret" not in repr(log.page(0))
+
+
+@pytest.mark.parametrize(
+    ("bad", "field"),
+    [
+        (event({**SONNET, "output_token": 5}), "[1].data.output_token"),
+        (event({**SONNET, "tokens": -5}), "[1].data.tokens"),
+        (event({**SONNET, "tokens": "1.5"}), "[1].data.tokens"),
+        (event({"inputTokens": 1, "input_tokens": 2}), "[1].data.inputTokens"),
+        (event(SONNET, subject=None), "[1].subject"),
+        (event(SONNET, time="2100-01-01T00:00:00Z"), "[1].time"),
+    ],
+)
+def test_bad_event_is_named_and_its_batch_is_not_stored(shared_api, bad, field):
+    good = event({**SONNET, "tokens": 1}, subject="never")
+    assert error(send(shared_api, [good, bad]), 422)["message"].startswith(field)
+    assert shared_api.runs(user="never") == []
