@@ -5,12 +5,35 @@ import sys
 import tempfile
 from pathlib import Path
 
-from bench import bulk, growth, harness, machines, plans, reconcile, relay, runs, stripe, workloads
+from bench import (
+    bulk,
+    growth,
+    harness,
+    machines,
+    plans,
+    python_client,
+    reconcile,
+    relay,
+    runs,
+    stripe,
+    workloads,
+)
 from tests.support import postgres
 
 BENCHMARKS = {
     each.__name__: each
-    for module in (runs, plans, machines, relay, growth, bulk, stripe, reconcile, workloads)
+    for module in (
+        runs,
+        plans,
+        machines,
+        relay,
+        growth,
+        bulk,
+        stripe,
+        reconcile,
+        workloads,
+        python_client,
+    )
     for each in module.BENCHMARKS
 }
 

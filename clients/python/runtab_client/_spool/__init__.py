@@ -1,0 +1,1 @@
+"""Keeps each report until runtab has it."""

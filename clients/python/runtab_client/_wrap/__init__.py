@@ -1,0 +1,1 @@
+"""Meters the calls of the providers' own clients."""
