@@ -2,7 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: install demo test lint bench simulate
+# The TypeScript client is built and checked only where there is Node.
+TS := clients/typescript
+IF_NODE := $(if $(shell command -v npm),typescript)
+
+.PHONY: typescript typescript-types install demo test lint bench simulate
 
 install: $(VENV)/.installed
 
@@ -11,21 +15,32 @@ $(VENV)/.installed: pyproject.toml constraints.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable '.[dev]' --editable clients/python
 	touch $@
 
+$(TS)/node_modules/.installed: $(TS)/package.json
+	cd $(TS) && npm install --no-audit --no-fund --loglevel error
+	touch $@
+
+typescript: $(TS)/node_modules/.installed
+	@cd $(TS) && npm run --silent build
+
+typescript-types: install $(TS)/node_modules/.installed
+	$(BIN)/runtab openapi | node $(TS)/generate.js > $(TS)/src/schema.ts
+
 demo: install
 	@$(BIN)/python examples/demo.py
 
-test: install
+test: install $(IF_NODE)
 	$(BIN)/pytest --quiet --numprocesses auto
 
-lint: install
+lint: install $(IF_NODE)
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(if $(IF_NODE),cd $(TS) && npm run --silent lint)
 
 simulate: install
 	$(BIN)/python -m tests.simulation --steps 1000000
 	$(BIN)/python -m tests.simulation.stripe_year
 
-bench: install
+bench: install $(IF_NODE)
 	@$(BIN)/python -m bench $(ONLY)

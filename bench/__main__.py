@@ -16,6 +16,7 @@ from bench import (
     relay,
     runs,
     stripe,
+    typescript_client,
     workloads,
 )
 from tests.support import postgres
@@ -33,6 +34,7 @@ BENCHMARKS = {
         reconcile,
         workloads,
         python_client,
+        typescript_client,
     )
     for each in module.BENCHMARKS
 }

@@ -1,0 +1,64 @@
+import { UnavailableError } from "./errors.js";
+import { type Call, type Http, post } from "./http.js";
+import type { ModelCall } from "./metering/call.js";
+import { node } from "./platform.js";
+import { Run } from "./run.js";
+import type { Spool } from "./spool.js";
+import type { Logger, RunOptions, Schemas } from "./types.js";
+
+const hooks = node.getBuiltinModule?.("node:async_hooks");
+
+/** Admits runs, and knows which of them the calling code is inside. */
+export class Runs {
+  readonly openCalls = new Set<ModelCall>();
+  readonly #enclosing = hooks && new hooks.AsyncLocalStorage<Run[]>();
+
+  constructor(
+    readonly http: Http,
+    readonly spool: Spool,
+    readonly logger: Logger,
+    private readonly failOpen: boolean,
+  ) {}
+
+  async start(user: string, options: RunOptions): Promise<Run> {
+    const answer = await this.ask<Schemas["RunEnvelope"]>(post("/v1/runs", { ...options, user }));
+    return new Run(this.spool, user, options, answer?.run);
+  }
+
+  /** Gives nothing if the run is to go ahead without runtab. */
+  async ask<Answer>(call: Call): Promise<Answer | undefined> {
+    await this.spool.requireRoom();
+    const isKnownDown = this.failOpen && this.spool.isServerDown;
+    try {
+      const answer = await (isKnownDown
+        ? this.http.attempt<Answer>(call)
+        : this.http.send<Answer>(call));
+      this.spool.isServerDown = false;
+      return answer;
+    } catch (error) {
+      if (!(this.failOpen && error instanceof UnavailableError)) throw error;
+      if (!isKnownDown) this.logger.warn("runtab: unavailable, so runs go ahead unchecked", error);
+      this.spool.isServerDown = true;
+      return undefined;
+    }
+  }
+
+  inside<Result>(run: Run, work: () => Result): Result {
+    return this.#enclosing ? this.#enclosing.run([run, ...this.#open()], work) : work();
+  }
+
+  /** Another user's run is passed over, so that nobody pays for someone else's call. */
+  enclosing(user: string): Run | undefined {
+    return this.#open().find((run) => run.user === user);
+  }
+
+  /** Reports the calls that are still under way, of one run or of all, as cut off. */
+  async cutCalls(run?: Run): Promise<void> {
+    const calls = [...this.openCalls].filter((call) => !run || call.run === run);
+    await Promise.all(calls.map((call) => call.end("cancelled")));
+  }
+
+  #open(): Run[] {
+    return this.#enclosing?.getStore()?.filter((run) => !run.finishing) ?? [];
+  }
+}
