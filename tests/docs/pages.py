@@ -11,6 +11,8 @@ from tests.support.fake_stripe import FakeStripe
 from tests.support.nodes import node
 from tests.support.processes import ADMIN_KEY
 
+TYPESCRIPT = ROOT / "clients/typescript"
+
 
 def define_api(shell, port):
     lines = (line for each in samples_in(ROOT / "README.md") for line in each.code.splitlines())
@@ -112,10 +114,10 @@ def python(shell):
 
 def typescript(shell):
     python(shell)
-    package, modules = ROOT / "clients/typescript", shell.directory / "node_modules"
+    modules = shell.directory / "node_modules"
     modules.mkdir()
-    (modules / "runtab-client").symlink_to(package)
-    for each in (package / "node_modules").iterdir():
+    (modules / "runtab-client").symlink_to(TYPESCRIPT)
+    for each in (TYPESCRIPT / "node_modules").iterdir():
         (modules / each.name).symlink_to(each)
 
 

@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from tests.docs.pages import SET_UPS, providers, serve
+from tests.docs.pages import SET_UPS, TYPESCRIPT, providers, serve
 from tests.docs.runner import ROOT, Shell, samples_in
 from worker.adapter import Task
 from worker.providers.claude import Claude
@@ -18,7 +18,9 @@ def _programs(needs):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_every_sample_runs(page, tmp_path):
+def test_every_sample_runs(page, tmp_path, needs):
+    if page.name == "typescript.md":
+        needs((TYPESCRIPT / "dist").is_dir(), "the TypeScript client (make typescript)")
     with Shell(page, tmp_path) as shell:
         SET_UPS.get(page.name, serve)(shell)
         shell.run()
