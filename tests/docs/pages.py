@@ -40,7 +40,9 @@ def let_the_page_serve(shell):
 def readme(shell):
     # tests/test_installation.py installs the package.
     shell.replace("python3 -m venv .venv && .venv/bin/pip install .", "")
-    shell.replace(DEFAULT_PORT, let_the_page_serve(shell))
+    shell.replace(DEFAULT_PORT, port := let_the_page_serve(shell))
+    shell.environment |= shell.enter_context(FakeProviders()).environment
+    shell.environment["RUNTAB_URL"] = f"http://127.0.0.1:{port}"
 
 
 def plans(shell):
