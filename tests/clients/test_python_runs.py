@@ -3,6 +3,7 @@ import asyncio
 import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 
 import openai
 import pytest
@@ -159,3 +160,30 @@ def test_closing_a_stream_cancels_and_reports(ledger, runtab, providers, user, r
     runtab.flush()
     [run] = ledger.runs(user=user, status="cancelled")
     assert ledger.look_up(run).get("usage", {}).get("estimated", False) == bool(read)
+
+
+def test_turn_in_a_forked_child_counts(ledger, runtab, user):
+    with runtab.run(user) as run:
+        child = multiprocessing.get_context("fork").Process(target=run.finish, args=[usage(5)])
+        child.start()
+        child.join()
+        assert runtab.get_run(run.id)["run"]["status"] == "open"
+        run.turn(usage(2))
+    assert ledger.meter(user)[:2] == (7, 0)
+
+
+def test_usage_that_is_not_json_leaks_no_hold(ledger, runtab, user):
+    with pytest.raises(TypeError), runtab.run(user, estimateMicros=500) as run:
+        run.finish({"raw": object()})
+    assert (only_run(ledger, user)["status"], ledger.meter(user)[1]) == ("failed", 0)
+
+
+@pytest.mark.parametrize("read", [2, None])
+def test_fallback_that_reports_nothing_is_estimated(ledger, runtab, user, read):
+    events = runtab.stream(user, "word " * 8, lambda prompt, run: ["12345678"], model="gpt-5")
+    list(islice(events, read))
+    events.close()
+    runtab.flush()
+    used = only_run(ledger, user)["usage"]
+    assert (used["estimated"], used["inputTokens"], used["outputTokens"]) == (True, 10, 2)
+    assert used["costMicros"] > 0

@@ -1,11 +1,13 @@
 # ruff: noqa: F401, F811
+import asyncio
 import json
 import subprocess
 import sys
+import threading
 
 import pytest
 
-from runtab_client import MemoryStore, Runtab, RuntabError, SpoolFull, Unavailable
+from runtab_client import AsyncRuntab, MemoryStore, Runtab, RuntabError, SpoolFull, Unavailable
 from tests.clients.python_support import ledger, only_run, runtab, tap, user
 from tests.support.client import DOLLAR, Client, allowance, ok, usage
 from tests.support.postgres import free_port
@@ -133,3 +135,22 @@ def test_usage_outlives_a_store_that_fails(ledger, tap, user):
         run.finish(usage(2))
         tap.refusing = {}
     assert ledger.meter(user)[0] == 2
+
+
+def test_async_flush_syncs_the_disk_off_the_loop(ledger, tap, user):
+    threads = []
+
+    class Watched(MemoryStore):
+        def harden(self, names):
+            threads.append(threading.current_thread())
+
+    async def main():
+        async with AsyncRuntab(tap.url, ADMIN_KEY, spool=store, timeout=0.1) as runtab:
+            await asyncio.to_thread(wait_for, lambda: threads)
+            store.put("2", report)
+            assert not await runtab.flush(0)
+
+    store, tap.refusing = Watched(), {"usage": 503}
+    store.put("1", report := b'{"path": "/v1/usage", "body": {}, "turn": 0}')
+    asyncio.run(main())
+    assert threading.current_thread() not in threads

@@ -265,3 +265,19 @@ def test_embeddings(ledger, runtab, user):
     client = answering(json.dumps(body).encode(), **{"content-type": "application/json"})
     runtab.wrap(client, user).embeddings.create(model="text-embedding-3-small", input="Hi")
     assert only_run(ledger, user)["usage"]["costMicros"] == 20
+
+
+def test_call_finds_its_run_past_another_users(ledger, runtab, providers, user):
+    with runtab.run(user), runtab.run(f"not {user}"):
+        runtab.wrap(openai.OpenAI(), user).responses.create(model="gpt-5", input="Hi")
+    assert only_run(ledger, user)["usage"]["outputTokens"] == 300
+    assert not only_run(ledger, f"not {user}").get("usage")
+
+
+def test_unknown_route_is_not_served_free(runtab, providers, user):
+    client = runtab.wrap(openai.OpenAI(), user)
+    with pytest.raises(Unmetered):
+        client.post(f"{client.base_url}responses", cast_to=object, body=asking("openai-responses"))
+    with pytest.raises(Unmetered, match="background"):  # It would go on after it was cut off.
+        client.responses.create(model="gpt-5", input="Hi", background=True, stream=True)
+    assert not providers.requests

@@ -90,6 +90,9 @@ class SyncDriver:
         if hasattr(source, "close"):
             source.close()
 
+    def blocking(self, work: Callable[[], None]) -> None:
+        work()
+
     def sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
@@ -161,6 +164,9 @@ class AsyncDriver:
     async def release(self, source: Any) -> None:
         if hasattr(source, "aclose"):
             await source.aclose()
+
+    async def blocking(self, work: Callable[[], None]) -> None:
+        await asyncio.to_thread(work)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

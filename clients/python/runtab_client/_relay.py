@@ -11,7 +11,8 @@ from runtab_client._drivers import Steps, releasing
 from runtab_client._errors import RunStopped
 from runtab_client._runs import Admission, RunState
 from runtab_client._spool.outbox import logger
-from runtab_client.types import UsageAnswer
+from runtab_client._wrap.readings import estimate
+from runtab_client.types import RunUsage, UsageAnswer
 
 
 class StatusEvent(TypedDict):
@@ -30,7 +31,7 @@ class TextEvent(TypedDict):
 class UsageEvent(TypedDict):
     type: Literal["usage"]
     usage: UsageAnswer | None
-    """None if none was reported, or if the report waits in the spool."""
+    """None if the report waits in the spool."""
 
 
 class ErrorEvent(TypedDict):
@@ -50,7 +51,7 @@ def events_of(
 ) -> Steps[None]:
     answer = yield from admission.ask("relay", ask)
     if isinstance(answer, RunState):
-        yield from _in_app(answer, fallback)
+        yield from _in_app(answer, ask["prompt"], fallback)
     else:
         yield from releasing(answer, _relayed(answer))
 
@@ -70,39 +71,47 @@ def _relayed(response: httpx.Response) -> Steps[None]:
         yield _error("interrupted", "The connection to runtab was lost.")
 
 
-def _in_app(run: RunState, fallback: Callable[[RunState], object]) -> Steps[None]:
-    failure = None
+def _in_app(run: RunState, prompt: str, fallback: Callable[[RunState], object]) -> Steps[None]:
+    failure, characters = None, 0
+
+    def text_events(texts: object) -> Steps[None]:
+        """The run is current only while the fallback works, never while the reader does."""
+        nonlocal characters
+        while True:
+            with run.current():
+                text = yield lambda io: io.next(texts)
+            if text is None:
+                return
+            if text:
+                characters += len(text)
+                yield {"type": "text", "text": text}
+
+    def unreported(has_completed: bool) -> RunUsage | None:
+        run.cut_off_streams()
+        if run.has_reported or not (characters or has_completed):
+            return None
+        return {"model": run.model or "unknown", **estimate(len(prompt), characters)}
+
     try:
         yield _ADMITTED
         yield _status(run)
         with run.current():
             texts = yield lambda io: io.iterator(fallback(run))
-        yield from releasing(texts, _text_events(run, texts))
+        yield from releasing(texts, text_events(texts))
     except RunStopped as stop:
         failure = _error(stop.code, stop.message)
     except Exception:
         logger.exception("The fallback failed")  # Its text is not for the user.
         failure = _error("provider_error", "The provider failed.")
     except BaseException:
-        run.report_later(None, "cancelled")
+        run.report_later(unreported(False), "cancelled")
         raise
-    answer = yield from run.report(None, "failed" if failure else "completed")
+    answer = yield from run.report(unreported(not failure), "failed" if failure else "completed")
     usage = (answer or {}).get("run", {}).get("usage")
     if usage or not failure:
         yield {"type": "usage", "usage": usage}
     if failure:
         yield failure
-
-
-def _text_events(run: RunState, texts: object) -> Steps[None]:
-    """The run is current only while the fallback works, never while the reader does."""
-    while True:
-        with run.current():
-            text = yield lambda io: io.next(texts)
-        if text is None:
-            return
-        if text:
-            yield {"type": "text", "text": text}
 
 
 def _status(run: RunState) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A run, from its admission to its finish."""
 
+import json
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from runtab_client.types import RunAnswer, RunUsage
 
 Outcome: TypeAlias = Literal["completed", "failed", "cancelled"]
 
-_current: ContextVar["RunState | None"] = ContextVar("runtab_run", default=None)
+_enclosing: ContextVar[tuple["RunState", ...]] = ContextVar("runtab_runs", default=())
 
 
 class RunState:
@@ -28,8 +29,10 @@ class RunState:
         self._sender, self._user, self._tags = sender, ask["user"], ask.get("tags")
         self.answer = answer
         self.model: str | None = (answer.get("model") if answer else None) or ask.get("model")
+        self.tier = answer["tier"] if answer else "app"
         self.stop_reason: str | None = None
         self.open_streams: set[Callable[[], None]] = set()  # Each cuts one off.
+        self.has_reported = False
         self._pid = os.getpid()
         self._turns = count(1)
         self._unsent: dict[str, Report] = {}
@@ -37,20 +40,22 @@ class RunState:
 
     @staticmethod
     def open_for(url: str, user: str) -> "RunState | None":
-        run = _current.get()
-        if run and run._unfinished and run._pid == os.getpid():
-            return run if (run._sender.outbox.server.url, run._user) == (url, user) else None
+        """Another user's run is passed over, so that nobody pays for someone else's call."""
+        for run in _enclosing.get():
+            is_open = run._unfinished and run._pid == os.getpid()
+            if is_open and (run._sender.outbox.server.url, run._user) == (url, user):
+                return run
         return None
 
     @contextmanager
     def current(self) -> Iterator[None]:
         # Not reset by token: a framework may leave a block in another context than it entered.
-        outer = _current.get()
-        _current.set(self)
+        outer = _enclosing.get()
+        _enclosing.set((self, *outer))
         try:
             yield
         finally:
-            _current.set(outer)
+            _enclosing.set(outer)
 
     def report(self, usage: RunUsage | None, outcome: Outcome | None = None) -> Steps[Any]:
         """A turn, or with an outcome the finish. Gives runtab's answer, if it has come."""
@@ -74,7 +79,8 @@ class RunState:
 
     def report_later(self, usage: RunUsage | None, outcome: Outcome | None = None) -> None:
         """For code that the garbage collector may run, where a request could deadlock."""
-        if self._keep(usage, outcome):
+        # What a forked child collects is its parent's to report.
+        if self._pid == os.getpid() and self._keep(usage, outcome):
             self._sender.later()
 
     def end(self, error: BaseException | None) -> Steps[None]:
@@ -83,12 +89,17 @@ class RunState:
         else:
             self.report_later(None, "cancelled")
 
+    def cut_off_streams(self) -> None:
+        for cut_off in list(self.open_streams):
+            cut_off()
+
     def _keep(self, usage: RunUsage | None, outcome: Outcome | None) -> Report | None:
-        if self._pid != os.getpid():  # The parent's run is the parent's to report.
-            return None
+        json.dumps(usage)  # Raises before the finish is claimed, which would leak the hold.
+        self.has_reported = True
+        if self._pid != os.getpid():  # The parent numbers the turns, and finishes the run.
+            return self._keep_record(usage) if usage else None
         if outcome not in (None, "completed"):
-            for cut_off in list(self.open_streams):
-                cut_off()
+            self.cut_off_streams()
         outbox, turn = self._sender.outbox, next(self._turns)
         is_finish = outcome and self._claim_finish()
         if self.answer and is_finish:
@@ -100,7 +111,7 @@ class RunState:
             path = path_of("runs", self.answer["id"], "turns")
             report = outbox.keep(path, {"turn": turn, "usage": usage}, turn)
         else:
-            report = outbox.keep(path_of("usage"), {"records": [self._record_of(usage)]})
+            return self._keep_record(usage)
         self._unsent[report.name] = report
         return report
 
@@ -110,14 +121,17 @@ class RunState:
         except IndexError:
             return False
 
-    def _record_of(self, usage: RunUsage) -> dict[str, object]:
-        return {
+    def _keep_record(self, usage: RunUsage) -> Report:
+        record = {
             "id": uuid4().hex,
             "user": self._user,
             "occurredAt": datetime.now(UTC).isoformat(),
-            "usage": {"costClass": "app", **usage},
+            "usage": {"costClass": self.tier, **usage},
             "tags": self._tags,
         }
+        report = self._sender.outbox.keep(path_of("usage"), {"records": [record]})
+        self._unsent[report.name] = report
+        return report
 
 
 class Admission:
@@ -160,8 +174,7 @@ class OpenRun(Generic[D]):
         self._driver: D = driver
         answer = self.answer = state.answer
         self.id = answer["id"] if answer else None
-        self.tier = answer["tier"] if answer else "app"
-        self.model = state.model
+        self.tier, self.model = state.tier, state.model
 
     @property
     def stop_reason(self) -> str | None:

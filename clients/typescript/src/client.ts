@@ -1,6 +1,6 @@
 import { outcomeOf } from "./errors.js";
 import { Http } from "./http.js";
-import type { Payer, WrapOptions } from "./metering/call.js";
+import { cutOff, type Payer, type WrapOptions } from "./metering/call.js";
 import { type ProviderClient, wrap } from "./metering/wrap.js";
 import { node } from "./platform.js";
 import { type Fallback, streamPrompt } from "./relay.js";
@@ -83,7 +83,7 @@ export class Runtab extends Resources {
 
   /** Reports the calls under way as cut off, flushes, and stops the background sender. */
   async close(): Promise<number> {
-    await this.admissions.cutCalls();
+    await cutOff(this.admissions.openCalls);
     return this.admissions.spool.close();
   }
 }

@@ -1,5 +1,6 @@
 import { outcomeOf, RunStoppedError } from "./errors.js";
 import { parseJson, post } from "./http.js";
+import { cutOff } from "./metering/call.js";
 import { estimate } from "./metering/estimate.js";
 import { Run } from "./run.js";
 import type { Runs } from "./runs.js";
@@ -82,7 +83,7 @@ async function* fromApp(
     } catch (error) {
       runs.logger.warn("runtab: the fallback failed while closing", error);
     }
-    await runs.cutCalls(run);
+    await cutOff(run.openCalls);
     const isUnreported =
       !run.turns && !run.finishing && (characters > 0 || outcome === "completed");
     const usage = isUnreported

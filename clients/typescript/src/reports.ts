@@ -20,8 +20,13 @@ export async function deliver(
   try {
     return await send(post(`${run}/finish`, report.body, key));
   } catch (error) {
-    if (!(error instanceof RuntabError && error.code === "idempotency_conflict")) throw error;
-    const { usage } = report.body;
+    if (!(error instanceof RuntabError)) throw error;
+    const { usage, outcome } = report.body;
+    // The usage is refused for good, and the hold is still to be let go.
+    if (usage && [413, 422].includes(error.status)) {
+      await send(post(`${run}/finish`, { outcome }, `${key}-bare`));
+    }
+    if (error.code !== "idempotency_conflict") throw error;
     if (usage) await send(post(`${run}/turns`, { turn: report.spareTurn, usage }, `${key}-turn`));
     return undefined;
   }

@@ -1,3 +1,4 @@
+import type { ModelCall } from "./metering/call.js";
 import type { Receipt, Spool } from "./spool.js";
 import type { Outcome, RunOptions, Schemas, StopReason, Tier, Usage, Verdict } from "./types.js";
 
@@ -13,6 +14,10 @@ export class Run {
   turns = 0;
   /** @internal */
   finishing?: Promise<Receipt<Schemas["RunEnvelope"]>>;
+  /** @internal */
+  readonly server: string;
+  /** @internal */
+  readonly openCalls = new Set<ModelCall>();
   readonly #spool: Spool;
   readonly #tags: RunOptions["tags"];
   readonly #turnsUnderWay = new Set<Promise<unknown>>();
@@ -27,6 +32,7 @@ export class Run {
     readonly admission?: Schemas["RunAnswer"],
   ) {
     this.#spool = spool;
+    this.server = spool.http.url;
     this.#tags = options.tags;
     this.id = admission?.id;
     this.tier = admission?.tier ?? "app";
@@ -52,6 +58,7 @@ export class Run {
    * report waits in the spool. After the first call, further usage goes as a turn.
    */
   async finish(usage?: Usage, outcome: Outcome = "completed") {
+    JSON.stringify(usage); // Throws before the finish is claimed, which would leak the hold.
     if (this.finishing && usage) await this.turn(usage);
     this.finishing ??= this.#finish(usage, outcome);
     return (await this.finishing).answer?.run;

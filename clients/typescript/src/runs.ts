@@ -7,11 +7,12 @@ import type { Spool } from "./spool.js";
 import type { Logger, RunOptions, Schemas } from "./types.js";
 
 const hooks = node.getBuiltinModule?.("node:async_hooks");
+// Shared, as a client may be wrapped by another `Runtab` than the one that opened the run.
+const enclosing = hooks && new hooks.AsyncLocalStorage<Run[]>();
 
 /** Admits runs, and knows which of them the calling code is inside. */
 export class Runs {
   readonly openCalls = new Set<ModelCall>();
-  readonly #enclosing = hooks && new hooks.AsyncLocalStorage<Run[]>();
 
   constructor(
     readonly http: Http,
@@ -44,21 +45,15 @@ export class Runs {
   }
 
   inside<Result>(run: Run, work: () => Result): Result {
-    return this.#enclosing ? this.#enclosing.run([run, ...this.#open()], work) : work();
+    return enclosing ? enclosing.run([run, ...this.#open()], work) : work();
   }
 
   /** Another user's run is passed over, so that nobody pays for someone else's call. */
   enclosing(user: string): Run | undefined {
-    return this.#open().find((run) => run.user === user);
-  }
-
-  /** Reports the calls that are still under way, of one run or of all, as cut off. */
-  async cutCalls(run?: Run): Promise<void> {
-    const calls = [...this.openCalls].filter((call) => !run || call.run === run);
-    await Promise.all(calls.map((call) => call.end("cancelled")));
+    return this.#open().find((run) => run.user === user && run.server === this.http.url);
   }
 
   #open(): Run[] {
-    return this.#enclosing?.getStore()?.filter((run) => !run.finishing) ?? [];
+    return enclosing?.getStore()?.filter((run) => !run.finishing) ?? [];
   }
 }

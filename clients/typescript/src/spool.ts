@@ -34,7 +34,7 @@ export class Spool {
   isServerDown = false;
 
   constructor(
-    private readonly http: Http,
+    readonly http: Http,
     private readonly store: Store,
     private readonly capacity: number,
     private readonly logger: Logger,

@@ -183,3 +183,16 @@ test("it works without Node's modules, and lets the process end", () => {
     assert.doesNotMatch(readFileSync(`dist/${file}`, "utf8"), /(from|import)\W+"[^.]/, file);
   }
 });
+
+test("a finish with bad usage leaks no hold", async (t) => {
+  const { proxy, runtab } = await proxied(t);
+  const [refused, notJson] = [newUser(), newUser()];
+  await runtab.run(refused, (run) => run.finish(used(-1)));
+  assert.equal((await runsOf(refused))[0].status, "completed");
+  assert.equal(proxy.store.list(`${encodeURIComponent(proxy.url)}+refused`).length, 1);
+  await assert.rejects(
+    runtab.run(notJson, (run) => run.finish(used(1n))),
+    TypeError,
+  );
+  assert.equal((await runsOf(notJson))[0].status, "failed");
+});

@@ -6,7 +6,7 @@ import Anthropic from "@anthropic-ai/sdk";
 import { generateText, streamText, wrapLanguageModel } from "ai";
 import { MockLanguageModelV4 } from "ai/test";
 import OpenAI from "openai";
-import { LimitError, RunStoppedError } from "runtab-client";
+import { LimitError, MemoryStore, RunStoppedError, Runtab } from "runtab-client";
 import { metered } from "runtab-client/ai";
 import { admin, collect, endedRun, newUser, proxied, runsOf, TEXT } from "./support.js";
 
@@ -234,4 +234,30 @@ test("stream serves in the app as one run, however it ends", async () => {
   }
   const [{ status, usage }] = await runsOf(left);
   assert.deepEqual([status, usage.estimated], ["cancelled", true]);
+});
+
+test("a fallback wrapped by a second Runtab is counted once", async () => {
+  const [user, second] = [newUser(), new Runtab({ store: new MemoryStore() })];
+  async function* fallback(prompt) {
+    yield (await CALLS.chat(clients(second, user), prompt)).choices[0].message.content;
+  }
+  await collect(admin.stream(user, "Hi", fallback, { model: "gpt-4o" }));
+  assert.equal((await endedRun(user)).usage.outputTokens, 300);
+});
+
+test("a run of cut-off streams is stopped too", async () => {
+  const user = newUser();
+  const work = async () => {
+    for await (const _ of await STREAMS.chat(clients(admin, user), "FAKE_HANG")) break;
+    await CALLS.chat(clients(admin, user), "Hi");
+  };
+  await assert.rejects(admin.run(user, work, { route: { maxCostMicros: 1 } }), RunStoppedError);
+});
+
+test("another vendor is known by its address", async () => {
+  const user = newUser();
+  const answer = { usage: { prompt_tokens: 9, completion_tokens: 9 } };
+  const options = { baseURL: "https://api.deepseek.com", fetch: async () => Response.json(answer) };
+  await CALLS.chat({ gpt: admin.wrap(new OpenAI(options), user) }, "Hi");
+  assert.equal((await endedRun(user)).usage.provider, "deepseek");
 });

@@ -82,7 +82,7 @@ class Outbox:
             usage = report.body.get("usage")
             if not report.path.endswith("/finish"):
                 raise
-            if error.code == "invalid_request" and usage:  # Its hold is still to be let go.
+            if error.status in (413, 422) and usage:  # Its hold is still to be let go.
                 yield from post(report.path, {**report.body, "usage": None}, "-bare")
             if error.code != "idempotency_conflict":
                 raise
@@ -119,7 +119,7 @@ class Outbox:
             if not stuck:
                 self.is_down, self._hardened = False, set()
                 return True
-        self._harden()
+        yield lambda io: io.blocking(self._harden)
         return False
 
     def _harden(self) -> None:

@@ -22,11 +22,9 @@ _APIS: dict[str, ApiName] = {
     "/responses/compact": "openai-responses",
     "/v1/messages": "anthropic-messages",
 }
-_UNMETERED = re.compile(
-    r"/(images/.*|audio/(speech|transcriptions|translations)|videos(/.*)?|batches|decisions"
-    r"|(realtime|live)/.*|(threads|evals)/(.*/)?runs(/.*/submit_tool_outputs)?|fine_tuning/jobs"
-    r"|chatkit/sessions|(agents|v1)/sessions(/.*/events)?|agents/automations(/.*/invocations)?"
-    r"|v1/(complete|messages/batches|dreams|deployments(/.*/run)?))"
+_FREE = re.compile(
+    r"/(moderations|responses/input_tokens|v1/messages/count_tokens|.*/cancel"
+    r"|(v1/)?(files|uploads|conversations)(/.*)?)"
 )
 _HOSTS = {
     "openrouter.ai": "openrouter",
@@ -124,17 +122,17 @@ def _process(client: Any, driver: Driver, **arguments: Any) -> Steps[Any]:
 
 
 def _api_of(options: Any, body: Mapping[str, Any]) -> ApiName | None:
-    if options.method.lower() != "post":
-        return None
+    """Any other POST may cost money, so it is refused rather than served free."""
     path = "/" + options.url.partition("?")[0].strip("/")
-    is_detached = path == "/responses" and body.get("background") and not body.get("stream")
-    if is_detached or _UNMETERED.fullmatch(path):
-        what = "A background response" if is_detached else f"POST {path}"
-        raise Unmetered(
-            "unmetered",
-            f"{what} cannot be metered. Use the unwrapped client in a run, and report its usage.",
-        )
-    return _APIS.get(path)
+    if options.method.lower() != "post" or _FREE.fullmatch(path):
+        return None
+    if (api := _APIS.get(path)) and not body.get("background"):
+        return api
+    what = "A background response" if api else f"POST {path}"
+    raise Unmetered(
+        "not_metered",
+        f"{what} cannot be metered. Use the unwrapped client in a run, and report its usage.",
+    )
 
 
 def _turn_usage_on(options: Any, body: Mapping[str, Any]) -> bool:

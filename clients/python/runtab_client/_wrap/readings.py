@@ -31,6 +31,11 @@ def _tokens(characters: int) -> int:
     return -(-characters // _CHARACTERS_PER_TOKEN)
 
 
+def estimate(sent: int, received: int) -> RunUsage:
+    """From the characters each way."""
+    return {"inputTokens": _tokens(sent), "outputTokens": _tokens(received), "estimated": True}
+
+
 def _numbers(value: object) -> Any:
     """A usage object without any text that a gateway has put in it."""
     if isinstance(value, list):
@@ -80,7 +85,7 @@ class Reading:
             return {**usage, "api": self._api, "raw": {**raw, "usage": counts}}
         if self.has_failed and not output:
             return None
-        usage |= {"inputTokens": _tokens(self._sent), "outputTokens": output}
+        usage |= estimate(self._sent, self._received)
         return {**usage, "responseId": raw.get("id"), "serviceTier": raw.get("service_tier")}
 
 

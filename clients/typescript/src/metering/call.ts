@@ -21,6 +21,11 @@ interface Request {
   signal?: AbortSignal | null;
 }
 
+/** Reports calls that are still under way as cut off. */
+export async function cutOff(calls: Set<ModelCall>): Promise<void> {
+  await Promise.all([...calls].map((call) => call.end("cancelled")));
+}
+
 /** One call of a model: a run of its own, or a turn of the run that it is made in. */
 export class ModelCall {
   readonly tally: Tally;
@@ -29,6 +34,8 @@ export class ModelCall {
   static async start(runs: Runs, payer: Payer, options: WrapOptions, request: Request) {
     const provider = options.provider ?? request.provider;
     const open = typeof payer === "string" ? runs.enclosing(payer) : payer;
+    // A call that was cut off is reported in the background, and may be what stops the run.
+    await Promise.all([...(open?.openCalls ?? [])].map((call) => call.#ending));
     if (open?.finishing) throw new RunStoppedError("run_ended");
     if (open?.stopReason) throw new RunStoppedError(open.stopReason);
     const { maxCostMicros, ...asked } = options;
@@ -46,6 +53,7 @@ export class ModelCall {
   ) {
     this.tally = new Tally(request.api, request.model, request.body);
     runs.openCalls.add(this);
+    run.openCalls.add(this);
   }
 
   /** Makes the request, and ends the call if the provider does not begin an answer. */
@@ -67,7 +75,10 @@ export class ModelCall {
   end(outcome: Outcome, isBilled?: boolean): Promise<void> {
     return (this.#ending ??= this.#report(this.tally.hasFailed ? "failed" : outcome, isBilled)
       .catch((error) => this.runs.logger.warn("runtab: usage could not be reported", error))
-      .finally(() => this.runs.openCalls.delete(this)));
+      .finally(() => {
+        this.runs.openCalls.delete(this);
+        this.run.openCalls.delete(this);
+      }));
   }
 
   async #report(outcome: Outcome, isBilled = outcome !== "failed" || this.tally.hasOutput) {

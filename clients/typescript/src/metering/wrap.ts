@@ -18,6 +18,7 @@ interface RequestOptions {
 
 /** Both clients send everything through `makeRequest`, below their promises and stream helpers. */
 interface Internals extends ProviderClient {
+  baseURL: string;
   makeRequest(
     options: RequestOptions | Promise<RequestOptions>,
     ...rest: unknown[]
@@ -31,6 +32,12 @@ const METERED = new Map<string, Api>([
   ["/responses", "openai-responses"],
   ["/responses/compact", "openai-responses"],
   ["/v1/messages", "anthropic-messages"],
+]);
+const VENDORS = new Map([
+  ["openrouter.ai", "openrouter"],
+  ["api.deepseek.com", "deepseek"],
+  ["api.groq.com", "groq"],
+  ["generativelanguage.googleapis.com", "google"],
 ]);
 const FREE = /^\/(moderations|responses\/input_tokens|v1\/messages\/count_tokens)$|\/cancel$/;
 const FILES = /^(\/v1)?\/(files|uploads|conversations)(\/|$)/;
@@ -59,7 +66,9 @@ export function wrap<Client extends ProviderClient>(
     if (!api) return send();
 
     const { body = {}, signal } = request;
-    const provider = api === "anthropic-messages" ? "anthropic" : "openai";
+    const provider =
+      VENDORS.get(new URL(copy.baseURL).hostname) ??
+      (api === "anthropic-messages" ? "anthropic" : "openai");
     const { model } = body;
     const call = await ModelCall.start(runs, payer, options, {
       api,
