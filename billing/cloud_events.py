@@ -28,6 +28,10 @@ def _folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
+def _is_number(name: str) -> bool:
+    return name.lower().endswith(("tokens", "micros", "searches"))
+
+
 def _unquoted(value: object) -> object:
     is_quoted = isinstance(value, str) and re.fullmatch(r"[0-9]{1,16}", value)
     return int(str(value)) if is_quoted else value
@@ -72,7 +76,9 @@ class CloudEvent(Model):
             own = {name: value for name, value in known.items() if name in _OWN}
             fields = self._counts(others, own, f"{place}data") | own
             if "raw" not in fields:
-                if not fields.keys() - {"provider", "costClass"}:  # A request that used no model.
+                if not any(map(_is_number, fields)):
+                    if "model" in fields:  # Its counts may be under names that mean nothing here.
+                        raise InvalidRequest(f"{place}data: names a model, but no tokens or cost")
                     fields["costMicros"] = 0
                 fields.setdefault("model", self.type)
             usage = RunUsage.model_validate({"costClass": "app"} | fields)
@@ -84,17 +90,22 @@ class CloudEvent(Model):
 
     def _known(self, place: str) -> dict[str, Any]:
         known: dict[str, Any] = {}
-        for given, value in (self.data or {}).items():
+        data = self.data or {}
+        nested = data["usage"] if isinstance(data.get("usage"), dict) else {}
+        for given, value in (*data.items(), *nested.items()):
             if value is None:
                 continue
+            if _folded(given) == "prompttokensdetails" and isinstance(value, dict):
+                given, value = "cached_tokens", value.get("cached_tokens") or 0
             if (name := _NAMES.get(_folded(given))) is None:
+                if _folded(given) == "inputtokensdetails":  # Its input would be counted twice.
+                    raise InvalidRequest(f"{place}.{given}: send this usage as `api` and `raw`")
                 if "token" in given.lower() and isinstance(_unquoted(value), int | float):
                     raise InvalidRequest(f"{place}.{given[:60]}: is not a count that runtab knows")
             elif name in known:
                 raise InvalidRequest(f"{place}.{name}: is given twice")
             else:
-                is_number = name.lower().endswith(("tokens", "micros", "searches"))
-                known[name] = _unquoted(value) if is_number else value
+                known[name] = _unquoted(value) if _is_number(name) else value
         return known
 
     def _counts(self, others: _Others, own: dict[str, Any], place: str) -> dict[str, Any]:

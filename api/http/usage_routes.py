@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import Body
+from fastapi import Body, Depends, Request
 
 from api.http import examples
 from api.http.routing import IdempotencyKey, Ledger, documented, new_router
@@ -12,6 +12,7 @@ from billing.corrections import Correct
 from billing.idempotency import keyed, once
 from billing.records import RecordAnswer, RecordUsage
 from billing.run_answers import RunEnvelope
+from ledger.errors import InvalidRequest
 from projections.states import ANSWERS
 
 router = new_router("Usage")
@@ -47,6 +48,14 @@ _EVENT = {
 }
 _NO_CONTENT = documented(None, "runs", status=204)
 _NO_CONTENT["responses"] = {}
+
+
+async def _structured(request: Request) -> None:
+    if "ce-id" in request.headers:
+        raise InvalidRequest("ce-id: binary mode is not taken; send the whole event as the body")
+
+
+_NO_CONTENT["dependencies"].append(Depends(_structured))
 
 
 @router.post("/api/v1/events", **_NO_CONTENT)

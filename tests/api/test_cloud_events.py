@@ -37,6 +37,13 @@ def send(api, body):
             {**SONNET, "prompt_tokens": 10_000, "cached_tokens": 8000, "total_tokens": 10_000},
             {"inputTokens": 2000, "cacheReadTokens": 8000, "costMicros": 8400},
         ),
+        (
+            {
+                **SONNET,
+                "usage": {"prompt_tokens": 9, "prompt_tokens_details": {"cached_tokens": 4}},
+            },
+            {"inputTokens": 5, "cacheReadTokens": 4},
+        ),
         ({**SONNET, "Output-Tokens": 5, "cost_micros": "7"}, {"outputTokens": 5, "costMicros": 7}),
         ({"tokens": 5, "type": "input"}, {"model": "prompt", "unpriced": True}),
         ({"route": "/hello", "duration_seconds": "12"}, {"unpriced": None, "costMicros": None}),
@@ -69,6 +76,7 @@ def test_event_counts_once_by_its_source_and_id(api, clock):
         (event({**SONNET, "tokens": -5}), "[1].data.tokens"),
         (event({**SONNET, "tokens": "1.5"}), "[1].data.tokens"),
         (event({"inputTokens": 1, "input_tokens": 2}), "[1].data.inputTokens"),
+        (event({**SONNET, "input": 1200, "output": 300}), "[1].data: names a model"),
         (event(SONNET, subject=None), "[1].subject"),
         (event(SONNET, time="2100-01-01T00:00:00Z"), "[1].time"),
     ],
@@ -77,3 +85,8 @@ def test_bad_event_is_named_and_its_batch_is_not_stored(shared_api, bad, field):
     good = event({**SONNET, "tokens": 1}, subject="never")
     assert error(send(shared_api, [good, bad]), 422)["message"].startswith(field)
     assert shared_api.runs(user="never") == []
+
+
+def test_binary_mode_is_refused_by_name(shared_api):
+    response = shared_api.post("/api/v1/events", json={"tokens": 1}, headers={"ce-id": "1"})
+    assert "binary mode" in error(response, 422)["message"]
