@@ -1,6 +1,6 @@
 import { createServer } from "node:http";
 import OpenAI from "openai";
-import { LimitError, Runtab, RuntabError, UnavailableError } from "runtab-client";
+import { PaymentRequiredError, Runtab, RuntabError, UnavailableError } from "runtab-client";
 
 const MAX_QUESTION_BYTES = 10_000;
 const runtab = new Runtab();
@@ -29,6 +29,23 @@ const routes = {
   },
 };
 
+const FOR_ANYONE = ["resetsAt", "retryAfterSeconds", "openClasses"];
+const USERS_OWN = ["allowance", "meter", "limit", "used", "offers"];
+const MESSAGES = {
+  limit_reached: "You have reached a limit of your plan.",
+  no_plan: "You need a plan.",
+  payment_required: "A payment is due.",
+};
+
+/** It does not tell that one of the operator's guards has closed, nor its figures. */
+function shownPartOf(refusal) {
+  const pick = (names) => Object.fromEntries(names.map((name) => [name, refusal[name]]));
+  const message = MESSAGES[refusal.code];
+  return message
+    ? { code: refusal.code, message, ...pick([...USERS_OWN, ...FOR_ANYONE]) }
+    : { code: "unavailable", message: "Try again later.", ...pick(FOR_ANYONE) };
+}
+
 class BadRequest extends Error {}
 
 async function questionIn(request) {
@@ -48,7 +65,7 @@ async function answer(request) {
   try {
     return [200, await route(user, request)];
   } catch (error) {
-    if (error instanceof LimitError) return [402, { error }];
+    if (error instanceof PaymentRequiredError) return [402, { error: shownPartOf(error) }];
     if (error instanceof BadRequest || (error instanceof RuntabError && error.status === 422)) {
       return [400, { error: { message: error.message } }];
     }

@@ -8,7 +8,7 @@ from itertools import islice
 import openai
 import pytest
 
-from runtab_client import AsyncRuntab, PaymentRequired, Runtab, RuntabError
+from runtab_client import AsyncRuntab, PaymentRequired, Runtab, RuntabError, Unavailable
 from tests.clients.python_support import ledger, only_run, providers, runtab, tap, user
 from tests.support.client import usage
 from tests.support.processes import ADMIN_KEY, wait_for
@@ -187,3 +187,32 @@ def test_fallback_that_reports_nothing_is_estimated(ledger, runtab, user, read):
     used = only_run(ledger, user)["usage"]
     assert (used["estimated"], used["inputTokens"], used["outputTokens"]) == (True, 10, 2)
     assert used["costMicros"] > 0
+
+
+def test_refused_turn_says_stop_with_the_cause(runtab, user):
+    with runtab.run(user) as run:
+        assert not run.turn({"model": "gpt-5", "input_tokens": 5})
+    assert run.stop_reason == "usage_refused"
+    assert "input_tokens" in run.stop_message
+
+
+def test_providers_usage_object_is_told_what_to_pass(ledger, runtab, providers, user):
+    response = openai.OpenAI().chat.completions.create(model="gpt-5", messages=[])
+    with runtab.run(user) as run:
+        with pytest.raises(TypeError, match="Pass usage as a dict"):
+            run.turn(response.usage)
+        raw = {"usage": response.usage.model_dump()}
+        assert run.turn(
+            {"provider": "openai", "api": "openai-chat", "model": response.model, "raw": raw}
+        )
+    assert only_run(ledger, user)["usage"]["outputTokens"] == 300
+
+
+def test_500_counts_as_unavailable(tap, user, tmp_path):
+    tap.refusing["runs"] = 500
+    with (
+        Runtab(tap.url, ADMIN_KEY, spool=tmp_path) as runtab,
+        pytest.raises(Unavailable),
+        runtab.run(user),
+    ):
+        pass

@@ -14,6 +14,7 @@ from runtab_client import AsyncRuntab, PaymentRequired, RunStopped, Runtab, Unme
 from tests.clients.python_support import ledger, only_run, providers, runtab, tap, user
 from tests.support import fake_providers as fake
 from tests.support.client import ok
+from tests.support.postgres import free_port
 from tests.support.processes import ADMIN_KEY, wait_for
 
 APIS = ["openai-chat", "openai-responses", "anthropic-messages"]
@@ -281,3 +282,34 @@ def test_unknown_route_is_not_served_free(runtab, providers, user):
     with pytest.raises(Unmetered, match="background"):  # It would go on after it was cut off.
         client.responses.create(model="gpt-5", input="Hi", background=True, stream=True)
     assert not providers.requests
+
+
+def test_user_that_is_not_an_id_is_refused_at_once(runtab, providers, user):
+    with runtab.run(user) as run:
+        for payer in (run, 17, {"user": "x"}):
+            with pytest.raises(TypeError, match="id as a string"):
+                runtab.wrap(openai.OpenAI(), payer)
+
+
+@pytest.mark.parametrize("api", APIS)
+@pytest.mark.parametrize("prompt", ["FAKE_HANG", "FAKE_DROP"])
+def test_lost_answer_is_estimated(ledger, runtab, providers, user, api, prompt):
+    with pytest.raises((openai.APIConnectionError, anthropic.APIConnectionError)):
+        resource(runtab.wrap(bare(api), user), api).create(**asking(api, prompt), timeout=0.2)
+    run = only_run(ledger, user)
+    assert (run["status"], run["usage"]["estimated"]) == ("failed", True)
+    assert run["usage"]["inputTokens"] > 0
+
+
+def test_refused_connection_is_free(ledger, runtab, user):
+    client = openai.OpenAI(api_key="k", base_url=f"http://127.0.0.1:{free_port()}", max_retries=0)
+    with pytest.raises(openai.APIConnectionError):
+        runtab.wrap(client, user).responses.create(model="gpt-5", input="Hi")
+    assert not only_run(ledger, user).get("usage")
+
+
+def test_ceiling_as_a_wrap_option(tap, providers, user, tmp_path):
+    with Runtab(tap.url, ADMIN_KEY, spool=tmp_path) as runtab:
+        client = runtab.wrap(openai.OpenAI(), user, maxCostMicros=9000)
+        client.responses.create(model="gpt-5", input="Hi")
+    assert tap.seen[0][2]["route"] == {"order": ["app"], "maxCostMicros": 9000}

@@ -196,6 +196,7 @@ def test_the_example_app(has_stripe, sqlite_path, settings, tmp_path):
                 assert ok(user.post("/ask", content="Why?")) == {"answer": TEXT}
             refusal = ok(user.post("/ask", content="Why?"), 402)["error"]
             assert (refusal["code"], refusal["limit"]) == ("limit_reached", 3)
+            assert not {"runId", "plan", "held"} & refusal.keys()
 
             upgrade = ok(user.post("/upgrade", timeout=30))
             if has_stripe:

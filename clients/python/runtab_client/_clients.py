@@ -24,7 +24,7 @@ from runtab_client._server import Server
 from runtab_client._spool.outbox import Outbox
 from runtab_client._spool.sender import Sender
 from runtab_client._spool.stores import DiskStore, Store
-from runtab_client._wrap.hooks import Wrapper
+from runtab_client._wrap.hooks import WrapOptions, Wrapper
 from runtab_client.types import RunOptions, StreamOptions
 
 Run: TypeAlias = OpenRun[SyncDriver]
@@ -57,8 +57,13 @@ class _Client(Api):
         # Wrapped clients hold the admission, and may outlive this object.
         weakref.finalize(self._admission, self._sender.retire)
 
-    def wrap(self, client: Provider, user: str, **options: Unpack[RunOptions]) -> Provider:
+    def wrap(self, client: Provider, user: str, **options: Unpack[WrapOptions]) -> Provider:
         """A copy of an OpenAI or Anthropic client that checks and meters `user`'s calls."""
+        if not isinstance(user, str):
+            raise TypeError(
+                f"wrap takes the user's id as a string, not {type(user).__name__}. "
+                "A client wrapped for a run's user reports into that run while it is open."
+            )
         wrapper = Wrapper(self._admission, self._sender.driver, self._async_driver, user, options)
         wrapped: Provider = wrapper.wrap(client)
         return wrapped

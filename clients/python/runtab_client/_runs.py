@@ -22,6 +22,18 @@ Outcome: TypeAlias = Literal["completed", "failed", "cancelled"]
 _enclosing: ContextVar[tuple["RunState", ...]] = ContextVar("runtab_runs", default=())
 
 
+def _require_json(usage: object) -> None:
+    try:
+        json.dumps(usage)
+    except TypeError as error:
+        raise TypeError(
+            f"{error}. Pass usage as a dict, such as "
+            '{"model": "gpt-5", "inputTokens": 900, "outputTokens": 80}, or '
+            '{"provider": "openai", "api": "openai-chat", "model": response.model, '
+            '"raw": {"usage": response.usage.model_dump()}}.'
+        ) from None
+
+
 class RunState:
     """With no `answer`, runtab was down: the run goes ahead, and its usage goes as records."""
 
@@ -31,6 +43,7 @@ class RunState:
         self.model: str | None = (answer.get("model") if answer else None) or ask.get("model")
         self.tier = answer["tier"] if answer else "app"
         self.stop_reason: str | None = None
+        self.stop_message: str | None = None
         self.open_streams: set[Callable[[], None]] = set()  # Each cuts one off.
         self.has_reported = False
         self._pid = os.getpid()
@@ -74,7 +87,8 @@ class RunState:
             if (answer := (yield from self._sender.now(each))) is None:
                 break
             self._unsent.pop(each.name, None)
-            self.stop_reason = self.stop_reason or answer.get("reason")
+            if not self.stop_reason:
+                self.stop_reason, self.stop_message = answer.get("reason"), answer.get("message")
         return answer
 
     def report_later(self, usage: RunUsage | None, outcome: Outcome | None = None) -> None:
@@ -94,7 +108,7 @@ class RunState:
             cut_off()
 
     def _keep(self, usage: RunUsage | None, outcome: Outcome | None) -> Report | None:
-        json.dumps(usage)  # Raises before the finish is claimed, which would leak the hold.
+        _require_json(usage)  # Raises before the finish is claimed, which would leak the hold.
         self.has_reported = True
         if self._pid != os.getpid():  # The parent numbers the turns, and finishes the run.
             return self._keep_record(usage) if usage else None
@@ -179,6 +193,11 @@ class OpenRun(Generic[D]):
     @property
     def stop_reason(self) -> str | None:
         return self._state.stop_reason
+
+    @property
+    def stop_message(self) -> str | None:
+        """What runtab found wrong, when `stop_reason` is `usage_refused`."""
+        return self._state.stop_message
 
     @driven
     def turn(self, usage: RunUsage) -> Steps[bool]:

@@ -13,7 +13,7 @@ import httpx
 from runtab_client._drivers import Steps
 from runtab_client._errors import PaymentRequired, RuntabError, Unavailable
 
-_PASSING = frozenset({429, 502, 503, 504})
+_RETRIED = frozenset({429, 502, 503, 504, None})
 _FIRST_PAUSE_SECONDS = 0.1
 _SILENT_STREAM_SECONDS = 45  # The relay says something every 15.
 
@@ -65,7 +65,11 @@ class Server:
                 return (yield from _attempt(request, stream))
             except Unavailable as error:
                 pause = error.details.get("retryAfterSeconds", 0) + random.uniform(0, longest)
-                if not retry or time.monotonic() + pause >= deadline:
+                if (
+                    not retry
+                    or error.status not in _RETRIED
+                    or time.monotonic() + pause >= deadline
+                ):
                     raise
             yield lambda io, pause=pause: io.sleep(pause)  # type: ignore[misc]
             longest *= 2
@@ -95,5 +99,6 @@ def _answer_in(response: httpx.Response) -> Any:
         code, message, details = "bad_answer", f"A {status} came that is not runtab's.", {}
     if (after := response.headers.get("retry-after", "")).isdecimal():
         details.setdefault("retryAfterSeconds", int(after))
-    kind = PaymentRequired if status == 402 else Unavailable if status in _PASSING else RuntabError
+    is_down = (status >= 500 or status == 429) and code != "stripe_failed"
+    kind = PaymentRequired if status == 402 else Unavailable if is_down else RuntabError
     raise kind(code, message, status, details)

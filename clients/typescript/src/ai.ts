@@ -1,6 +1,6 @@
 import type { LanguageModelMiddleware } from "ai";
 import type { Runtab } from "./client.js";
-import { ModelCall, type Payer, type WrapOptions } from "./metering/call.js";
+import { ModelCall, type Payer, requirePayer, type WrapOptions } from "./metering/call.js";
 import { charactersIn } from "./metering/estimate.js";
 import { readAhead } from "./metering/read-ahead.js";
 import type { Api, Json } from "./metering/tally.js";
@@ -23,6 +23,8 @@ export function metered(
   user: Payer,
   options: WrapOptions = {},
 ): LanguageModelMiddleware {
+  requirePayer(user);
+
   async function start({ model, params }: Invocation) {
     const names = model.provider.split(".");
     const api = APIS.get(names.at(-1));

@@ -1,6 +1,6 @@
 import { outcomeOf } from "./errors.js";
 import { Http } from "./http.js";
-import { cutOff, type Payer, type WrapOptions } from "./metering/call.js";
+import { cutOff, type Payer, requirePayer, type WrapOptions } from "./metering/call.js";
 import { type ProviderClient, wrap } from "./metering/wrap.js";
 import { node } from "./platform.js";
 import { type Fallback, streamPrompt } from "./relay.js";
@@ -45,6 +45,7 @@ export class Runtab extends Resources {
 
   /** A copy of an OpenAI or Anthropic client whose calls are admitted and metered for the user. */
   wrap<Client extends ProviderClient>(client: Client, user: Payer, options: WrapOptions = {}) {
+    requirePayer(user);
     return wrap(this.admissions, client, user, options);
   }
 

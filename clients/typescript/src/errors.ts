@@ -19,11 +19,13 @@ export class UnavailableError extends RuntabError {
   override name = "UnavailableError";
 }
 
-export interface LimitError extends Readonly<Omit<Schemas["Refusal"], "code" | "message">> {}
+export interface PaymentRequiredError extends Readonly<
+  Omit<Schemas["Refusal"], "code" | "message">
+> {}
 
 /** A 402. It serialises as runtab's own `error`, to be passed on to the app's client. */
-export class LimitError extends RuntabError {
-  override name = "LimitError";
+export class PaymentRequiredError extends RuntabError {
+  override name = "PaymentRequiredError";
   readonly #refusal: Schemas["Refusal"];
 
   constructor(refusal: Schemas["Refusal"]) {
@@ -41,8 +43,8 @@ export class LimitError extends RuntabError {
 export class RunStoppedError extends RuntabError {
   override name = "RunStoppedError";
 
-  constructor(reason: StopReason) {
-    super(0, reason, `runtab stopped this run: ${reason}`);
+  constructor(reason: StopReason, cause: string = reason) {
+    super(0, reason, `runtab stopped this run: ${cause}`);
   }
 }
 
@@ -50,4 +52,26 @@ export class RunStoppedError extends RuntabError {
 export function outcomeOf(error: unknown): "cancelled" | "failed" {
   const isAbort = error instanceof Error && /Abort/.test(error.name + error.constructor.name);
   return isAbort ? "cancelled" : "failed";
+}
+
+const LOST_ANSWERS = [
+  "UND_ERR_HEADERS_TIMEOUT",
+  "UND_ERR_BODY_TIMEOUT",
+  "UND_ERR_SOCKET",
+  "ECONNRESET",
+];
+
+/** Whether the request went out and its answer timed out or broke, so that it may be billed. */
+export function lostTheAnswer(error: unknown): boolean {
+  let isLost = false;
+  for (let each = error; each instanceof Error; each = each.cause) {
+    const {
+      code = "",
+      status,
+      statusCode,
+    } = each as { code?: string; status?: number; statusCode?: number };
+    if (code === "UND_ERR_CONNECT_TIMEOUT" || (status ?? statusCode ?? 0) >= 400) return false;
+    isLost ||= LOST_ANSWERS.includes(code) || /Timeout/.test(each.name + each.constructor.name);
+  }
+  return isLost;
 }

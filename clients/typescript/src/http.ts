@@ -1,4 +1,4 @@
-import { LimitError, RuntabError, UnavailableError } from "./errors.js";
+import { PaymentRequiredError, RuntabError, UnavailableError } from "./errors.js";
 import type { Schemas } from "./types.js";
 
 const RETRIED_STATUSES = new Set([0, 429, 502, 503, 504]);
@@ -97,7 +97,7 @@ function answerOf({ ok, status, headers }: Response, text: string): unknown {
   const body = parseJson(text) as Schemas["StartAnswer"] | undefined;
   const error = body?.error;
   if (body && (ok || error?.code === "serve_in_app")) return body;
-  if (status === 402 && error?.code) throw new LimitError(error);
+  if (status === 402 && error?.code) throw new PaymentRequiredError(error);
   const code: string = error?.code ?? "unexpected_answer";
   const message = error?.message ?? `HTTP ${status}, with a body that is not runtab's`;
   if ((status < 500 && status !== 429) || code === "stripe_failed") {

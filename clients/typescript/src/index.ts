@@ -1,5 +1,5 @@
 export { Runtab, type RuntabOptions } from "./client.js";
-export { LimitError, RunStoppedError, RuntabError, UnavailableError } from "./errors.js";
+export { PaymentRequiredError, RunStoppedError, RuntabError, UnavailableError } from "./errors.js";
 export type { WrapOptions } from "./metering/call.js";
 export type { Fallback } from "./relay.js";
 export type { Run } from "./run.js";

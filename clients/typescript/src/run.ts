@@ -10,6 +10,8 @@ export class Run {
   readonly model?: string;
   /** Why the run was told to stop, if it was. */
   stopReason?: StopReason;
+  /** What runtab found wrong, when `stopReason` is `usage_refused`. */
+  stopMessage?: string;
   /** @internal */
   turns = 0;
   /** @internal */
@@ -46,11 +48,15 @@ export class Run {
       ? this.#spool.submit<Verdict>({ kind: "turn", run: this.id, body: { turn, usage } })
       : this.#record(usage);
     this.#turnsUnderWay.add(receipt);
-    const { answer, isWaiting = false } = await receipt;
+    const { answer, refusal, isWaiting = false } = await receipt;
     this.#turnsUnderWay.delete(receipt);
     this.#hasWaitingTurn ||= isWaiting;
-    this.stopReason ??= answer?.reason;
-    return { ...answer, continue: !this.stopReason, reason: this.stopReason };
+    if (!this.stopReason) {
+      this.stopReason = refusal === undefined ? answer?.reason : "usage_refused";
+      this.stopMessage = refusal;
+    }
+    const cause = this.stopMessage && { message: this.stopMessage };
+    return { ...answer, ...cause, continue: !this.stopReason, reason: this.stopReason };
   }
 
   /**
@@ -83,10 +89,10 @@ export class Run {
       usage: { ...usage, costClass: usage.costClass ?? "app" },
       tags: this.#tags,
     };
-    const { isWaiting } = await this.#spool.submit({
+    const { isWaiting, refusal } = await this.#spool.submit({
       kind: "records",
       body: { records: [record] },
     });
-    return { isWaiting };
+    return { isWaiting, refusal };
   }
 }

@@ -10,6 +10,8 @@ const LONGEST_PAUSE_MS = 30_000;
 export interface Receipt<Answer> {
   answer?: Answer;
   isWaiting?: boolean;
+  /** Why runtab refused the report for good. */
+  refusal?: string;
 }
 
 /**
@@ -85,7 +87,7 @@ export class Spool {
     }
     if (!inOrder && !this.isServerDown) {
       try {
-        return { answer: await this.#settle(name, text, (call) => this.http.send(call)) };
+        return await this.#settle(name, text, (call) => this.http.send(call));
       } catch (error) {
         this.isServerDown = true;
         this.logger.warn("runtab: usage was not delivered, and waits in the spool", error);
@@ -101,18 +103,19 @@ export class Spool {
   /** Delivers a report or sets it aside. Throws if it has to stay. */
   async #settle(name: string, text: string, send: (call: Call) => Promise<unknown>) {
     const report = parseJson(text) as Report | undefined;
-    let answer: unknown;
+    const receipt: Receipt<unknown> = {};
     try {
-      if (report?.kind) answer = await deliver(report, name, send);
+      if (report?.kind) receipt.answer = await deliver(report, name, send);
       else await this.#setAside(name, text, "it cannot be read");
     } catch (error) {
       if (!isRefusedForGood(error)) throw error;
       await this.#setAside(name, text, error);
+      receipt.refusal = (error as RuntabError).message;
     }
     this.isServerDown = false;
     this.#unstored.delete(name);
     await this.#logged(() => this.store.remove(this.#folder, name));
-    return answer;
+    return receipt;
   }
 
   async #setAside(name: string, text: string, cause: unknown): Promise<void> {

@@ -11,10 +11,15 @@ export type Outcome = NonNullable<Schemas["FinishRun"]["outcome"]>;
 export type Tier = Schemas["RunAnswer"]["tier"];
 export type RunOptions = Omit<Schemas["StartRun"], "user">;
 export type StreamOptions = Omit<Schemas["RelayRun"], "user" | "prompt" | "runtimes">;
-export type StopReason = NonNullable<Schemas["TurnAnswer"]["reason"]>;
+export type StopReason = NonNullable<Schemas["TurnAnswer"]["reason"]> | "usage_refused";
 
-/** `spentMicros` is missing while the turn waits in the spool. */
-export type Verdict = Omit<Schemas["TurnAnswer"], "spentMicros"> & { spentMicros?: number };
+/** `spentMicros` is missing while the turn waits in the spool. `message` explains a refusal. */
+export type Verdict = {
+  continue: boolean;
+  reason?: StopReason;
+  message?: string;
+  spentMicros?: number;
+};
 
 export type StreamEvent =
   | { type: "status"; message: string; tier: Tier; runId?: string; model?: string }

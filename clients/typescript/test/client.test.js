@@ -196,3 +196,16 @@ test("a finish with bad usage leaks no hold", async (t) => {
   );
   assert.equal((await runsOf(notJson))[0].status, "failed");
 });
+
+test("a refused turn says stop, with the cause", async (t) => {
+  const { runtab } = await proxied(t);
+  const verdict = await runtab.run(newUser(), (run) => run.turn({ model: "m", input_tokens: 5 }));
+  assert.deepEqual([verdict.continue, verdict.reason], [false, "usage_refused"]);
+  assert.match(verdict.message, /input_tokens/);
+});
+
+test("a 500 counts as unavailable", async (t) => {
+  const { proxy, runtab } = await proxied(t);
+  proxy.fault = (_, response) => response.writeHead(500).end();
+  await assert.rejects(runtab.run("u", assert.fail), UnavailableError);
+});

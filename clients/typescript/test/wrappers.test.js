@@ -1,4 +1,6 @@
 import assert from "node:assert/strict";
+import { once } from "node:events";
+import { createServer } from "node:http";
 import { test } from "node:test";
 import { createAnthropic } from "@ai-sdk/anthropic";
 import { openai } from "@ai-sdk/openai";
@@ -6,7 +8,7 @@ import Anthropic from "@anthropic-ai/sdk";
 import { generateText, streamText, wrapLanguageModel } from "ai";
 import { MockLanguageModelV4 } from "ai/test";
 import OpenAI from "openai";
-import { LimitError, MemoryStore, RunStoppedError, Runtab } from "runtab-client";
+import { PaymentRequiredError, MemoryStore, RunStoppedError, Runtab } from "runtab-client";
 import { metered } from "runtab-client/ai";
 import { admin, collect, endedRun, newUser, proxied, runsOf, TEXT } from "./support.js";
 
@@ -159,13 +161,13 @@ test("a 402 reaches the caller as it is", async () => {
   await admin.users.put(user, { plan: "none" });
   for (const name of ["chat", "messages", "responses stream", "ai openai.chat"]) {
     await assert.rejects(CALLS[name](clients(admin, user), "Hi"), (error) => {
-      assert.ok(error instanceof LimitError);
+      assert.ok(error instanceof PaymentRequiredError);
       assert.deepEqual([error.code, error.limit, error.allowance], ["limit_reached", 0, "a"]);
       return true;
     });
   }
   for (const name of ["chat helper stream", "messages helper stream"]) {
-    const isLimit = (error) => error.cause instanceof LimitError;
+    const isLimit = (error) => error.cause instanceof PaymentRequiredError;
     await assert.rejects(CALLS[name](clients(admin, user), "Hi"), isLimit);
   }
 });
@@ -260,4 +262,36 @@ test("another vendor is known by its address", async () => {
   const options = { baseURL: "https://api.deepseek.com", fetch: async () => Response.json(answer) };
   await CALLS.chat({ gpt: admin.wrap(new OpenAI(options), user) }, "Hi");
   assert.equal((await endedRun(user)).usage.provider, "deepseek");
+});
+
+test("a payer that is neither an id nor an open run is refused at once", async () => {
+  for (const payer of [17, { user: "x" }, undefined, await admin.run(newUser(), (run) => run)]) {
+    assert.throws(() => admin.wrap(new OpenAI(), payer), /id as a string/);
+    assert.throws(() => metered(admin, payer), /id as a string/);
+  }
+});
+
+for (const prompt of ["FAKE_HANG", "FAKE_DROP"]) {
+  test(`a lost answer is estimated: ${prompt}`, async () => {
+    const [user, options] = [newUser(), { timeout: 300, maxRetries: 0 }];
+    const { gpt, claude, ai } = clients(admin, user);
+    await assert.rejects(gpt.responses.create(response(prompt), options));
+    await assert.rejects(claude.messages.create(message(prompt), options));
+    await assert.rejects(generateText({ model: ai(MODELS[0]), prompt, ...options }));
+    const estimated = (await runsOf(user)).map(
+      ({ usage }) => usage?.estimated && usage.inputTokens > 0,
+    );
+    assert.deepEqual(estimated, [true, true, true]);
+  });
+}
+
+test("a refused connection is free", async () => {
+  const server = createServer();
+  await once(server.listen(0, "127.0.0.1"), "listening");
+  const [user, baseURL] = [newUser(), `http://127.0.0.1:${server.address().port}`];
+  await once(server.close(), "close");
+  await assert.rejects(
+    CALLS.chat({ gpt: admin.wrap(new OpenAI({ baseURL, maxRetries: 0 }), user) }, "Hi"),
+  );
+  assert.equal((await endedRun(user)).usage, undefined);
 });

@@ -58,16 +58,17 @@ class Outbox:
         return Report(name, store, path, body, turn)
 
     def send(self, report: Report, *, retry: bool) -> Steps[Any]:
-        """Gives runtab's answer, or {} if there will be none. Raises if it is still to send."""
+        """Gives runtab's answer, or a stop for a refusal. Raises if it is still to send."""
         try:
             answer = yield from self._post(report, retry)
         except RuntabError as error:
-            self.is_down = isinstance(error, Unavailable)
+            # A 500 may be this report's own, and must not hold up every other run.
+            self.is_down = isinstance(error, Unavailable) and error.status != 500
             if error.code not in _FOR_GOOD:
                 raise
             logger.error("runtab refused report %s, which is set aside: %s", report.name, error)
             report.store.set_aside(report.name)
-            return {}
+            return {"reason": "usage_refused", "message": error.message}
         self.is_down = False
         report.store.remove(report.name)
         return answer

@@ -13,6 +13,7 @@ from runtab_client._errors import RunStopped, Unmetered
 from runtab_client._runs import Admission, RunState
 from runtab_client._wrap.meters import Meter
 from runtab_client._wrap.readings import ApiName, Reading
+from runtab_client.types import RunOptions
 
 _APIS: dict[str, ApiName] = {
     "/chat/completions": "openai-chat",
@@ -32,6 +33,12 @@ _HOSTS = {
     "api.groq.com": "groq",
     "generativelanguage.googleapis.com": "google",
 }
+# By name, as a provider's client may bring its own copy of httpx.
+_AFTER_SENDING = frozenset({"ReadTimeout", "ReadError", "RemoteProtocolError"})
+
+
+class WrapOptions(RunOptions, total=False):
+    maxCostMicros: int
 
 
 @dataclass
@@ -83,9 +90,9 @@ class Wrapper:
         call = _Call(lambda: Meter(run, owns_run, Reading(api, provider, body), hides_usage))
         try:
             return (yield from _within(call, send))
-        except Exception:
+        except Exception as error:
             if not call.responses:
-                yield from call.new_meter().fail()
+                yield from call.new_meter().fail(is_billed=_lost_the_answer(error))
             raise
         except BaseException:
             if not call.responses:
@@ -96,11 +103,23 @@ class Wrapper:
         if run := RunState.open_for(self.admission.sender.outbox.server.url, self.user):
             yield from run.catch_up()
             if run.stop_reason:
-                raise RunStopped(run.stop_reason, "The run has been told to stop.")
+                raise RunStopped(
+                    run.stop_reason, run.stop_message or "The run has been told to stop."
+                )
             return run, False
         route = {**(self.options.get("route") or {}), "order": ["app"]}
         ask = {**self.options, "user": self.user, "provider": provider, "route": route}
+        if (ceiling := ask.pop("maxCostMicros", None)) is not None:
+            route["maxCostMicros"] = ceiling
         return (yield from self.admission.start({**ask, "model": model or ask.get("model")})), True
+
+
+def _lost_the_answer(error: BaseException | None) -> bool:
+    """Whether the request went out and its answer timed out or broke, so that it may be billed."""
+    while error and type(error).__name__ not in _AFTER_SENDING:
+        response = getattr(error, "response", None)
+        error = None if response is not None else error.__cause__
+    return error is not None
 
 
 def _within(call: _Call | None, send: Callable[[Driver], object]) -> Steps[Any]:

@@ -51,8 +51,8 @@ class Meter:
         if self._claim():
             self._run.report_later(self._reading.usage(), self._if_owner("cancelled"))
 
-    def fail(self) -> Steps[None]:
-        self._reading.has_failed = True
+    def fail(self, *, is_billed: bool) -> Steps[None]:
+        self._reading.has_failed, self._reading.is_billed = True, is_billed
         return self._settle()
 
     def _pass_on(self, chunks: object, is_events: bool) -> Steps[None]:
@@ -68,7 +68,7 @@ class Meter:
             if rest:
                 yield rest
         except Exception:
-            yield from self.fail()
+            yield from self.fail(is_billed=True)
             raise
         finally:
             self.cut_off()

@@ -58,6 +58,7 @@ class Reading:
         self._sent, self._received = characters_in(request), 0
         self._is_final = False
         self.has_ended = self.has_failed = False
+        self.is_billed = False  # Even if it has failed with no output.
 
     def see(self, event: dict[str, Any]) -> None:
         kind = event.get("type")
@@ -83,7 +84,7 @@ class Reading:
         if counts := raw["usage"]:
             counts = {**counts, "output_tokens": max(output, counts.get("output_tokens", 0))}
             return {**usage, "api": self._api, "raw": {**raw, "usage": counts}}
-        if self.has_failed and not output:
+        if self.has_failed and not (output or self.is_billed):
             return None
         usage |= estimate(self._sent, self._received)
         return {**usage, "responseId": raw.get("id"), "serviceTier": raw.get("service_tier")}

@@ -1,11 +1,17 @@
-import { outcomeOf, RunStoppedError } from "../errors.js";
-import type { Run } from "../run.js";
+import { lostTheAnswer, outcomeOf, RunStoppedError } from "../errors.js";
+import { Run } from "../run.js";
 import type { Runs } from "../runs.js";
 import type { Outcome, RunOptions } from "../types.js";
 import { type Api, Tally } from "./tally.js";
 
 /** Who a wrapped call is for: a user's id, or a run to report into. */
 export type Payer = string | Run;
+
+/** Plain JavaScript can pass anything, and a call that has no payer would be free. */
+export function requirePayer(payer: unknown): void {
+  if (typeof payer === "string" || (payer instanceof Run && !payer.finishing)) return;
+  throw new TypeError("the user must be an id as a string, or a run that is still open");
+}
 
 export type WrapOptions = Pick<
   RunOptions,
@@ -37,7 +43,7 @@ export class ModelCall {
     // A call that was cut off is reported in the background, and may be what stops the run.
     await Promise.all([...(open?.openCalls ?? [])].map((call) => call.#ending));
     if (open?.finishing) throw new RunStoppedError("run_ended");
-    if (open?.stopReason) throw new RunStoppedError(open.stopReason);
+    if (open?.stopReason) throw new RunStoppedError(open.stopReason, open.stopMessage);
     const { maxCostMicros, ...asked } = options;
     const route = { order: ["app" as const], maxCostMicros };
     const { model } = request;
@@ -68,6 +74,7 @@ export class ModelCall {
   }
 
   fail(error: unknown, isBilled?: boolean): Promise<void> {
+    if (lostTheAnswer(error)) isBilled ??= true;
     return this.end(this.request.signal?.aborted ? "cancelled" : outcomeOf(error), isBilled);
   }
 
