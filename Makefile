@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 TS := clients/typescript
 IF_NODE := $(if $(shell command -v npm),typescript)
 
-.PHONY: typescript typescript-types install demo test lint bench simulate
+.PHONY: typescript types install demo test lint bench simulate
 
 install: $(VENV)/.installed
 
@@ -22,7 +22,8 @@ $(TS)/node_modules/.installed: $(TS)/package.json
 typescript: $(TS)/node_modules/.installed
 	@cd $(TS) && npm run --silent build
 
-typescript-types: install $(TS)/node_modules/.installed
+types: install $(TS)/node_modules/.installed
+	$(BIN)/runtab openapi | $(BIN)/python clients/python/generate_types.py
 	$(BIN)/runtab openapi | node $(TS)/generate.js > $(TS)/src/schema.ts
 
 demo: install

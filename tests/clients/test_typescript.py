@@ -84,7 +84,7 @@ def link(folder, name, target):
 def test_the_generated_types_are_current():
     generated = run("node", "generate.js", input=runtab("openapi").stdout)
     is_current = generated == (PACKAGE / "src/schema.ts").read_text()
-    assert is_current, "run `make typescript-types`"
+    assert is_current, "run `make types`"
 
 
 def test_the_client(app, settings):
