@@ -1,19 +1,20 @@
 """Mends usage by a new event. What was recorded first stays in the log."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from pydantic import model_validator
 
 from billing.accounts import USER, account_at, known_account
 from billing.idempotency import Keyed, once
-from billing.payers import payer_of_run
+from billing.payers import Payer, payer_of_run
 from billing.records import record_claim
 from billing.run_answers import RunEnvelope, run_answer
 from billing.run_history import run_events
 from billing.run_usage import RunUsage
 from billing.service import Service
 from ledger.errors import InvalidRequest, NotFound
-from ledger.events.runs import UsageAmended, UsageReported, charges_of
+from ledger.events.runs import Charge, UsageAmended, UsageReported, charges_of
 from ledger.transaction import Transaction
 from ledger.usage import Usage
 from projections.account import Account
@@ -84,21 +85,26 @@ class Amender:
             self._append(UsageAmended(self._tx.now, *where, None, None, True, 0, runs, reason))
 
     def _append(self, event: UsageAmended) -> None:
-        tx, account, run = self._tx, self.payer.account, event.run
+        account = self.payer.account
         version = account.version + 1
         earlier = [c for each in self._events for c in charges_of(each.event)]
-        claim = f"{claim_prefix(account.stream, run)}a{version}"
-        standing = self.payer.standing(tx, run.started_at)
-        if all(
-            sum(amounts) <= 0
-            for amounts in zip(*(e.amounts for e in entries_of(event)), strict=True)
-        ):
-            # Room that is freed goes to the latest usage of the window, under the plan that it had.
-            ends = [standing.period.end, *(rule.window.end for rule in standing.billed)]
-            standing = self.payer.standing(tx, min(tx.now, min(ends) - 1))
-        self.payer.record(tx, standing, event, claim, earlier)
-        self._events = run_events(tx, account, run.number)
+        record_amendment(self._tx, self.payer, event, earlier)
+        self._events = run_events(self._tx, account, event.run.number)
         self.state.apply(version, event)
+
+
+def record_amendment(
+    tx: Transaction, payer: Payer, event: UsageAmended, earlier: Sequence[Charge]
+) -> None:
+    account, run = payer.account, event.run
+    claim = f"{claim_prefix(account.stream, run)}a{account.version + 1}"
+    standing = payer.standing(tx, run.started_at)
+    changes = zip(*(entry.amounts for entry in entries_of(event)), strict=True)
+    if all(sum(amounts) <= 0 for amounts in changes):
+        # Room that is freed goes to the latest usage of the window, under the plan that it had.
+        ends = [standing.period.end, *(rule.window.end for rule in standing.billed)]
+        standing = payer.standing(tx, min(tx.now, min(ends) - 1))
+    payer.record(tx, standing, event, claim, earlier)
 
 
 def correct(tx: Transaction, service: Service, body: Correct, key: Keyed | None) -> RunEnvelope:

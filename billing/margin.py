@@ -40,7 +40,7 @@ def margin_report(service: Service, ask: AskMargin) -> Report:
         )
     billed: dict[str | None, Counter[str]] = defaultdict(Counter)
     for key, currency, at, micros in revenue:
-        billed[key or None].update(_converted(rates.get(currency, {}), at, currency, int(micros)))
+        billed[key or None].update(converted(rates.get(currency, {}), at, currency, int(micros)))
 
     keys = [*{*billed, *(key for (key,) in costs)}]
     with service.log() as log:
@@ -64,7 +64,7 @@ def margin_report(service: Service, ask: AskMargin) -> Report:
     return {"rows": rows}
 
 
-def _converted(
+def converted(
     rates: dict[Instant, Micros], at: Instant, currency: str, micros: Micros
 ) -> dict[str, Micros]:
     since = max((since for since in rates if since <= at), default=None)

@@ -8,7 +8,7 @@ from pydantic import Field
 from typing_extensions import TypedDict
 
 from billing.accounts import USER, find_account, not_in_future, open_account
-from billing.payers import payer_at
+from billing.payers import Payer, payer_at
 from billing.pricing import as_reported
 from billing.run_usage import RunUsage
 from billing.service import Service
@@ -107,24 +107,29 @@ def record_usage(
     fresh.sort(key=lambda each: each[0].occurred_at)
     users: dict[str, Account] = {}
     for record, usage in fresh:
-        at = min(record.occurred_at, tx.now)
         if (user := users.get(record.name)) is None:
             user = users[record.name] = open_account(tx, record.name)
-        payer = payer_at(tx, user, at)
-        start_on_default_plan(tx, payer.account, at)
-        term = payer.account.subscription.term_at(at)
-        plan = term.plan if term and term.since <= at else None
-        is_billed = bill and plan is not None and tx.now - at <= BILLABLE_AGE
-        # Only what may be billed needs the tallies of its own time.
-        standing = payer.standing(tx, at if is_billed else tx.now)
-        is_prepaid = is_billed and any(each.credits for each in standing.plan.allowances)
-        number, member = payer.account.version + 1, payer.member_id
-        run = Run(
-            number, at, usage.cost_class, plan, member, None, record.tags, is_prepaid, not is_billed
-        )
-        event = UsageRecorded(
-            tx.now, run, usage, record_id=record.id, occurred_at=record.occurred_at
-        )
-        service.guards.note(tx, run, usage)
-        payer.record(tx, standing, event, record_claim(user, record.id))
+        payer = payer_at(tx, user, min(record.occurred_at, tx.now))
+        record_for(tx, service, payer, record, usage, bill)
     return {"recorded": len(fresh), "duplicates": len(records) - len(fresh)}
+
+
+def record_for(
+    tx: Transaction, service: Service, payer: Payer, record: Record, usage: Usage, bill: bool
+) -> UsageRecorded:
+    at = min(record.occurred_at, tx.now)
+    start_on_default_plan(tx, payer.account, at)
+    term = payer.account.subscription.term_at(at)
+    plan = term.plan if term and term.since <= at else None
+    is_billed = bill and plan is not None and tx.now - at <= BILLABLE_AGE
+    # Only what may be billed needs the tallies of its own time.
+    standing = payer.standing(tx, at if is_billed else tx.now)
+    is_prepaid = is_billed and any(each.credits for each in standing.plan.allowances)
+    number, member = payer.account.version + 1, payer.member_id
+    run = Run(
+        number, at, usage.cost_class, plan, member, None, record.tags, is_prepaid, not is_billed
+    )
+    event = UsageRecorded(tx.now, run, usage, record_id=record.id, occurred_at=record.occurred_at)
+    service.guards.note(tx, run, usage)
+    payer.record(tx, standing, event, record_claim(payer.user, record.id))
+    return event

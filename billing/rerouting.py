@@ -13,6 +13,7 @@ from billing.service import Service
 from billing.settlement import run_to_settle
 from ledger.errors import AlreadyServed, RunEnded
 from ledger.events.runs import (
+    Ask,
     RerouteRefused,
     RunAdmitted,
     RunDecided,
@@ -60,16 +61,27 @@ def _reroute(
         _passed_over(offer, seats, {*machines, left_machine})
         for offer in own_offers(tx, service, payer, ask)
     )
-    standing = payer.standing(tx, run.started_at)
-    decided = judge(tx, service, payer, standing, ask, offers, state)
-    event = (
-        RunRerouted(**asdict(decided), before=run, left_machine=left_machine)
-        if isinstance(decided, RunAdmitted)
-        else RerouteRefused(**asdict(decided), before=run)
-    )
+    event = route_again(tx, service, payer, state, ask, offers, left_machine)
     claim = f"{claim_prefix(account.stream, run)}r{account.version}"
     earlier = [charge for each in events for charge in charges_of(each)]
+    standing = payer.standing(tx, run.started_at)
     return record_decision(tx, service, payer, standing, event, claim, earlier)
+
+
+def route_again(
+    tx: Transaction,
+    service: Service,
+    payer: Payer,
+    state: RunState,
+    ask: Ask,
+    offers: tuple[Offer, ...],
+    left_machine: str | None,
+) -> RunRerouted | RerouteRefused:
+    standing = payer.standing(tx, state.run.started_at)
+    decided = judge(tx, service, payer, standing, ask, offers, state)
+    if isinstance(decided, RunAdmitted):
+        return RunRerouted(**asdict(decided), before=state.run, left_machine=left_machine)
+    return RerouteRefused(**asdict(decided), before=state.run)
 
 
 def _passed_over(offer: Offer, seats: set[str], machines: set[str | None]) -> Offer:

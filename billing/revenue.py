@@ -1,5 +1,6 @@
 """Closes statements as their periods end, and keeps the revenue of those still open up to date."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -52,20 +53,31 @@ def _look_at(streams: list[str], tx: Transaction) -> list[_Look]:
 
 
 def _look(tx: Transaction, account: Account) -> _Look:
-    rows = _credit_rows(account)
     # Stripe waits only an hour for the overage of a renewal.
     settled_at = 0 if account.stripe.subscription else account.subscribed_at + SETTLING_TIME
     if tx.now >= settled_at:
         close_statements(tx, account, tx.now - CLOSING_DELAY)
     period = open_period(account)
     next_at = max(period.end + CLOSING_DELAY, settled_at) if period else NEVER
-    while period and period.start <= tx.now:
+    ends = [each.end for each in _open_periods(account, tx.now) if each.end > tx.now]
+    return _Look(account.stream, account.version, open_rows(tx, account), min([next_at, *ends]))
+
+
+def open_rows(tx: Transaction, account: Account) -> list[RevenueRow]:
+    """All that the account has earned and that no closed statement holds."""
+    rows = _credit_rows(account)
+    for period in _open_periods(account, tx.now):
         statement = draft(tx, account, period)
         earned = [line for line in statement.lines if line.at <= tx.now]
         rows += revenue_rows(account.stream, statement.currency, earned, closed=False)
-        next_at = min(next_at, period.end) if period.end > tx.now else next_at
+    return rows
+
+
+def _open_periods(account: Account, now: Instant) -> Iterator[Window]:
+    period = open_period(account)
+    while period and period.start <= now:
+        yield period
         period = Window(period.end, account.subscription.period_at(period.end).end)
-    return _Look(account.stream, account.version, rows, next_at)
 
 
 def _credit_rows(account: Account) -> list[RevenueRow]:

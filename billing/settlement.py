@@ -16,7 +16,16 @@ from billing.run_history import run_events, run_state
 from billing.run_usage import RunUsage
 from billing.service import Service
 from ledger.errors import IdempotencyConflict, RunEnded
-from ledger.events.runs import NO_HOLD, Ask, Hold, Outcome, RunFinished, StopReason, TurnRecorded
+from ledger.events.runs import (
+    NO_HOLD,
+    Ask,
+    Hold,
+    Outcome,
+    Run,
+    RunFinished,
+    StopReason,
+    TurnRecorded,
+)
 from ledger.instants import SECOND
 from ledger.transaction import Transaction
 from ledger.usage import Usage
@@ -99,13 +108,26 @@ def record_turn(
         return _turn_answer(event)
 
     usage = service.pricer.priced(tx, usage, tx.now)
+    return _turn_answer(settle_turn(tx, service, payer, state, run, body.turn, usage))
+
+
+def settle_turn(
+    tx: Transaction,
+    service: Service,
+    payer: Payer,
+    state: RunState,
+    run: Run,
+    turn: int,
+    usage: Usage,
+) -> TurnRecorded:
+    account = payer.account
     event = TurnRecorded(
         tx.now,
         run,
         usage,
         not state.usages,
         _pinned(state, usage),
-        turn=body.turn,
+        turn=turn,
         spent_micros=state.spent_micros + usage.total_micros,
         stop="run_ended",
     )
@@ -116,8 +138,8 @@ def record_turn(
         expires_at = state.expires_at if state.whole_job else tx.now + state.hold_seconds * SECOND
         event = replace(event, stop=stop, hold=hold, expires_at=expires_at)
         service.guards.note(tx, run, held=hold.micros)
-    payer.record(tx, standing, event, f"{claim_prefix(account.stream, run)}t{body.turn}")
-    return _turn_answer(event)
+    payer.record(tx, standing, event, f"{claim_prefix(account.stream, run)}t{turn}")
+    return event
 
 
 def _as_routed(state: RunState, reported: RunUsage) -> Usage:
@@ -189,15 +211,26 @@ def record_finish(
         return _finish_again(tx, account, run.number, usage, body.outcome)
     if usage:
         usage = service.pricer.priced(tx, usage, tx.now)
-    event = RunFinished(
-        tx.now, run, usage, not state.usages, _pinned(state, usage), (), body.outcome
-    )
+    settle_finish(tx, service, payer, state, run, usage, body.outcome)
+    return {"run": run_answer(account.stream, state, tx.now)}
+
+
+def settle_finish(
+    tx: Transaction,
+    service: Service,
+    payer: Payer,
+    state: RunState,
+    run: Run,
+    usage: Usage | None,
+    outcome: Outcome,
+) -> None:
+    account = payer.account
+    event = RunFinished(tx.now, run, usage, not state.usages, _pinned(state, usage), (), outcome)
     _settle_budget(tx, service, state, usage)
-    claim = f"{claim_prefix(account.stream, run)}end"
+    claim, version = f"{claim_prefix(account.stream, run)}end", account.version + 1
     payer.record(tx, payer.standing(tx, run.started_at), event, claim)
     if state.status == "open":  # It had expired, so the account no longer follows it.
-        state.apply(account.version, event)
-    return {"run": run_answer(account.stream, state, tx.now)}
+        state.apply(version, event)
 
 
 def _finish_again(

@@ -1,6 +1,9 @@
 """Reads of the log and of the directory beside it."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import chain, groupby
+from operator import itemgetter
+from typing import Any
 
 from ledger.chain import Row, decode
 from ledger.events.base import Recorded
@@ -9,7 +12,17 @@ from ledger.storage.base import DIRECTORY, EVENTS, PRESENCE, SNAPSHOTS, Session
 PAGE = 2000
 
 _ROW = "originator_id, originator_version, topic, claim, state"
-_AFTER = "originator_id = wanted.key AND originator_version > CAST(wanted.value AS bigint)"
+_STREAMS_AT_ONCE, _SHORT = 200, 100
+
+Placed = tuple[int, Recorded]  # With its position in the log.
+
+
+def _next(count: int) -> str:
+    after = "CAST(wanted.value AS bigint)"
+    return (
+        f"originator_id = wanted.key AND originator_version > {after} "
+        f"AND originator_version <= {after} + {count}"
+    )
 
 
 def recorded(row: Row) -> Recorded:
@@ -57,10 +70,31 @@ class Log:
         """The events of each stream after its given version, in order, a page at a time."""
         while versions:
             page = max(PAGE * 10 // max(len(versions), 10), 16)
-            bounded = f"{_AFTER} AND originator_version <= CAST(wanted.value AS bigint) + {page}"
-            rows = sorted(self._session.look_up(versions, _ROW, EVENTS, bounded))
+            rows = sorted(self._session.look_up(versions, _ROW, EVENTS, _next(page)))
             yield from rows
             versions = {row[0]: row[1] for row in rows if row[1] == versions[row[0]] + page}
+
+    def by_stream(
+        self, head: int, is_wanted: Callable[[str], bool]
+    ) -> Iterator[tuple[str, Iterator[Placed]]]:
+        """Each stream with its events up to a position. Short ones are read many at a time."""
+        last = ""
+        while streams := self.streams(last, _STREAMS_AT_ONCE):
+            last, wanted = streams[-1], dict.fromkeys(filter(is_wanted, streams), 0)
+            for stream, rows in groupby(self._placed_page(wanted, head, _SHORT), itemgetter(0)):
+                first = [(row[5], recorded(row[:5])) for row in rows]
+                rest = self.placed(stream, head, _SHORT) if len(first) == _SHORT else ()
+                yield stream, chain(first, rest)
+
+    def placed(self, stream: str, head: int, after: int = 0) -> Iterator[Placed]:
+        while rows := self._placed_page({stream: after}, head, PAGE):
+            yield from ((row[5], recorded(row[:5])) for row in rows)
+            after += PAGE
+
+    def _placed_page(self, versions: Mapping[str, int], head: int, size: int) -> list[Any]:
+        position = f"{EVENTS}.{self._session.position_column}"
+        rows = self._session.look_up(versions, f"{_ROW}, {position}", EVENTS, _next(size))
+        return sorted(row for row in rows if row[5] <= head)
 
     def at(self, addresses: Iterable[tuple[str, int]]) -> list[Row]:
         wanted = {f"{version:020}{stream}": version for stream, version in addresses}

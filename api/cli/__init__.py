@@ -18,6 +18,7 @@ from api.cli import (
     runs,
     serve,
     stripe,
+    what_if,
     worker,
     workloads,
 )
@@ -51,6 +52,7 @@ for module in (
     machines,
     worker,
     plans,
+    what_if,
     keys,
     prices,
     probe,

@@ -11,6 +11,7 @@ from billing.guards import GuardsAnswer, PutGuards
 from billing.margin import PutRate, RateAnswer
 from billing.plans import Migration, PlanAnswer, PutPlan
 from billing.prices import PriceAnswer, PriceChange, PutPrice
+from billing.what_if import AskWhatIf, WhatIf, what_if
 from projections.config import config_of
 from projections.fields import Currency, Text
 from projections.plans import Pack
@@ -156,3 +157,35 @@ def remove_price(
 def list_prices(service: Ledger) -> PriceList:
     """Your own prices, which come before the catalogue's."""
     return {"prices": service.run(prices.list_prices)}
+
+
+_PROPOSAL = """\
+[plans.free]
+allowances = [{ id = "spend", meter = "costMicros", limit = 500000, per = "period" }]
+"""
+_REFUSED = {
+    "user": "user-17",
+    "plan": "free",
+    "runs": 3,
+    "firstAt": "2027-01-15T09:30:00Z",
+    "allowance": "spend",
+}
+_WHAT_IF = {
+    "changedPlans": ["free"],
+    "runs": 120,
+    "actual": {"revenueMicros": 20000000, "costMicros": 4000000, "marginMicros": 16000000},
+    "proposed": {"revenueMicros": 20000000, "costMicros": 3500000, "marginMicros": 16500000},
+    "refused": {"runs": 3, "users": 1, "rows": [_REFUSED]},
+    "admitted": {"runs": 0, "users": 0, "rows": []},
+    "movedRuns": 0,
+    "unpricedRuns": 0,
+    "runsCutShort": 0,
+}
+
+
+@router.post("/v1/what-if", **documented(_WHAT_IF))
+def try_plans(
+    service: Ledger, body: Annotated[AskWhatIf, Body(examples=[{"plans": _PROPOSAL}])]
+) -> WhatIf:
+    """Replays all of history against proposed plans, and writes nothing."""
+    return what_if(service, body)

@@ -1,0 +1,64 @@
+"""Tries plans on real history."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from api.cli.support import READABLE_FILE, on_ledger, parse, read_text, span_options
+
+if TYPE_CHECKING:
+    from billing.service import Service
+    from billing.what_if.report import Affected
+
+_USERS_SHOWN = 20
+
+
+@click.command("what-if")
+@click.argument("file", type=READABLE_FILE)
+@span_options
+@on_ledger()
+def what_if(service: Service, file: Path, **span: Any) -> None:
+    """Replay real history against the plans in FILE. Nothing is written."""
+    from api.cli.output import count, progress_bars, show, table
+    from billing.what_if import AskWhatIf, what_if
+
+    with progress_bars() as stages:
+        ask = parse(AskWhatIf, plans=read_text(file), **span)
+        answer = what_if(service, ask, stages("Replaying"))
+    actual, proposed = answer["actual"], answer["proposed"]
+    change = {
+        name: proposed[name] - actual[name]
+        for name in ("revenueMicros", "costMicros", "marginMicros")
+    }
+    sides = {"actual": actual, "proposed": proposed, "change": change}
+    others = (
+        (answer["movedRuns"], "would have gone to another class or model."),
+        (answer["unpricedRuns"], "of those had no price there, and are missing from the cost."),
+        (answer["runsCutShort"], "would have been stopped early."),
+    )
+    show(
+        answer,
+        f"Replayed {count(answer['runs'], 'run')}. "
+        f"Changed plans: {', '.join(answer['changedPlans']) or 'none'}.\n",
+        table([{"": side, **figures} for side, figures in sides.items()]),
+        _affected(answer["refused"], "would have been refused."),
+        _affected(
+            answer["admitted"], "met a 402 and would have been admitted, at an unknown cost."
+        ),
+        *(f"\n{count(runs, 'run')} {words}" for runs, words in others if runs),
+    )
+
+
+def _affected(affected: Affected, words: str) -> str:
+    from api.cli.output import count, table
+
+    if not affected["runs"]:
+        return f"\nNo run {words}"
+    runs = f"{count(affected['runs'], 'run')} of {count(affected['users'], 'user')}"
+    return f"\n{runs} {words}\n{table(affected['rows'][:_USERS_SHOWN])}"
+
+
+COMMANDS = (what_if,)

@@ -1,0 +1,5 @@
+"""Replays history against proposed plans, through the code that decided it. It writes nothing."""
+
+from billing.what_if.report import AskWhatIf, WhatIf, what_if
+
+__all__ = ["AskWhatIf", "WhatIf", "what_if"]

@@ -1,0 +1,22 @@
+"""A team's members as a replay needs them: with the caps that they had at the time."""
+
+from ledger.events.accounts import LimitsSet
+from ledger.log import Log
+from projections.account import Account
+
+
+class Members:
+    def __init__(self, log: Log, head: int) -> None:
+        self.position = 0  # It only moves on.
+        self._log, self._head = log, head
+        self._known: dict[str, tuple[Account, list[tuple[int, LimitsSet]]]] = {}
+
+    def get(self, stream: str) -> Account:
+        if stream not in self._known:
+            events = self._log.placed(stream, self._head)
+            changes = [(at, e.event) for at, e in events if isinstance(e.event, LimitsSet)]
+            self._known[stream] = Account(stream), changes[::-1]
+        member, to_come = self._known[stream]
+        while to_come and to_come[-1][0] < self.position:
+            member.apply(to_come.pop()[1])
+        return member

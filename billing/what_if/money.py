@@ -1,0 +1,56 @@
+"""What an account earns and costs within a span."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from billing.margin import converted
+from billing.revenue import open_rows
+from ledger.events.base import Event
+from ledger.events.runs import UsageAmended, UsageReported
+from ledger.transaction import Transaction
+from ledger.usage import Usage
+from projections.account import Account
+from projections.config import config_of
+from projections.windows import Window
+from router.money import Micros
+
+
+def cost_of(events: Iterable[Event], span: Window) -> Micros:
+    total = 0
+    for event in events:
+        if (
+            isinstance(event, UsageReported | UsageAmended)
+            and span.start <= event.run.started_at < span.end
+        ):
+            if isinstance(event, UsageReported):
+                total += _to_the_app(event.usage)
+            else:
+                total += _to_the_app(event.after) - _to_the_app(event.before)
+    return total
+
+
+def _to_the_app(usage: Usage | None) -> Micros:
+    return usage.total_micros if usage and usage.cost_class == "app" else 0
+
+
+def revenue_of(tx: Transaction, account: Account, span: Window) -> Counter[str]:
+    """By currency, for an account with no closed statement. Dollars where there is a rate."""
+    revenue: Counter[str] = Counter()
+    if account.wallet.grants or any(term.priced for term in account.subscription.terms):
+        rates = config_of(tx).exchange_rates
+        for _, _, at, _, currency, micros in open_rows(tx, account):
+            if span.start <= at < span.end:
+                revenue.update(converted(rates.get(currency, {}), at, currency, int(micros)))
+    return revenue
+
+
+def at_list_prices(account: Account) -> Account:
+    """Stripe's invoices say nothing of another price, so a change is worked out without them."""
+    terms = [replace(term, by_stripe=False) for term in account.subscription.terms]
+    return replace(
+        account,
+        subscription=replace(account.subscription, terms=terms),
+        dues=replace(account.dues, invoiced=[]),
+    )

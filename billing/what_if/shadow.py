@@ -1,0 +1,64 @@
+"""What the use cases work with during a replay: one account in memory, and guards as they were."""
+
+from collections.abc import Iterator
+
+from billing.guards import Guards
+from ledger.events.base import Event, Recorded
+from ledger.events.runs import Closure, Run, RunDecided, TurnRecorded
+from ledger.state import State
+from ledger.transaction import Transaction
+from ledger.usage import Usage
+from projections.account import Account
+from projections.config import CONFIG, Config
+from router.money import Micros
+
+_GUARD_CODES = ("app_paused", "budget_reached")
+
+
+class ShadowTransaction(Transaction):
+    """Folds what is appended, and stores none of it."""
+
+    config: Config
+
+    def __init__(self, real: Transaction, stream: str) -> None:
+        self.account = Account(stream)
+        self.history: list[Event] = []
+        self.may_defer = False
+        self._real = real
+
+    def state(self, stream: str) -> State:
+        return self.config if stream == CONFIG else self.account
+
+    def append(self, state: State, event: Event, claim: str | None = None) -> None:
+        self.history.append(event)
+        state.version += 1
+        state.apply(event)
+
+    def events(self, stream: str, after: int, through: int) -> Iterator[Recorded]:
+        for version, event in enumerate(self.history[after:through], after + 1):
+            yield Recorded(stream, version, event)
+
+    def event(self, stream: str, version: int) -> Event | None:
+        """Only a stored catalogue is ever asked for."""
+        return self._real.event(stream, version)
+
+
+class RecordedGuards(Guards):
+    """A guard closes `app` where it really did. Its budget is not worked out again."""
+
+    def __init__(self) -> None:
+        self.replaying: Event | None = None
+
+    def closure(self, tx: Transaction, needed: Micros) -> Closure | None:
+        event = self.replaying
+        if isinstance(event, TurnRecorded) and event.stop in _GUARD_CODES:
+            return Closure("app", "app_paused")
+        for closure in event.closures if isinstance(event, RunDecided) else ():
+            if closure.code in _GUARD_CODES and (closure.used or 0) + max(needed, 1) > (
+                closure.limit or 0
+            ):
+                return closure
+        return None
+
+    def note(self, tx: Transaction, run: Run, usage: Usage | None = None, held: Micros = 0) -> None:
+        pass
