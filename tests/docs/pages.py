@@ -46,7 +46,7 @@ def readme(shell):
 
 
 def plans(shell):
-    shell.readers["toml"] = "runtab plans apply {}"
+    shell.readers["toml"] = "cp {} plans.toml; runtab plans apply plans.toml"
 
 
 def providers(shell):
