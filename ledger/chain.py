@@ -9,6 +9,7 @@ from msgspec.json import Decoder, Encoder
 
 from ledger.errors import UnusableLedger
 from ledger.events import (  # noqa: F401  (defines the topics)
+    access,
     accounts,
     alerts,
     config,

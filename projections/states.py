@@ -6,6 +6,7 @@ from projections.adjustments import RECONCILIATIONS, Adjustments
 from projections.config import CONFIG, Config
 from projections.stripe_worker import STRIPE_WORKER, WorkerState
 
+ACCESS = "access"  # Sessions of the dashboard, and links to a user's usage.
 ANSWERS = "answers"  # Idempotency keys of requests that have no user.
 CATALOGUES = "catalogues"
 DELIVERIES = "deliveries"  # Attempts to send alerts.
@@ -16,6 +17,7 @@ STRIPE_INBOX = "stripe-inbox"
 _SHARED: dict[str, type[State]] = {
     CONFIG: Config,
     RECONCILIATIONS: Adjustments,
+    ACCESS: State,
     ANSWERS: State,
     CATALOGUES: State,
     DELIVERIES: State,

@@ -29,7 +29,7 @@ class Access:
         self.known: dict[bytes | None, str] = {}
 
     async def scope(self, authorization: bytes | None) -> Scope:
-        key = _bearer(authorization)
+        key = bearer(authorization)
         if key.startswith(TOKEN_PREFIX.encode()):
             await self.machine(authorization)
             raise Forbidden("a machine's token opens only the routes under /v1/machine/")
@@ -43,7 +43,7 @@ class Access:
         return scope
 
     async def machine(self, authorization: bytes | None) -> Caller:
-        token = _bearer(authorization).decode("latin-1")
+        token = bearer(authorization).decode("latin-1")
         if not token.startswith(TOKEN_PREFIX):
             require(await self.scope(authorization), ("machine",))
         caller = await asyncio.to_thread(caller_of, self._service, token)
@@ -62,7 +62,7 @@ class Access:
         return self._committer.submit(replace(command, decide=decide))
 
 
-def _bearer(authorization: bytes | None) -> bytes:
+def bearer(authorization: bytes | None) -> bytes:
     scheme, _, key = (authorization or b"").partition(b" ")
     if scheme.lower() != b"bearer" or not key.strip():
         raise Unauthorized("send an API key as `Authorization: Bearer KEY`")

@@ -12,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 from msgspec.json import encode
 from starlette.exceptions import HTTPException
 
+from api.dashboard.site import Site
 from api.http import (
     account_routes,
     machine_routes,
@@ -25,13 +26,14 @@ from api.http import (
     workload_routes,
 )
 from api.http.access import Access
-from api.http.errors import error_answer
+from api.http.errors import MethodNotAllowed, error_answer
 from api.http.gate import Gate
 from api.http.metrics import Metrics
 from api.logs import log_as_json
 from api.relay.hub import Hub
 from billing.jobs import Job, running
 from billing.service import Service, open_service, tune_interpreter
+from billing.sessions import Sessions
 from billing.stripe.client import Stripe
 from billing.stripe.settings import stripe_settings
 from ledger.committer import Committer
@@ -46,10 +48,6 @@ A metering and billing ledger for AI runs. Ask before each run, report its usage
 Money is integer micros (1,000,000 is one dollar), times are RFC 3339 with an offset, and an
 unknown field is refused. `x-scopes` lists the key scopes that may call each route.
 """
-
-
-class MethodNotAllowed(RuntabError):
-    code = "method_not_allowed"
 
 
 async def _on_error(request: Request, error: Exception) -> Response:
@@ -102,7 +100,8 @@ def create_app(
     opened: Callable[[], AbstractContextManager[Service]], settings: Mapping[str, str]
 ) -> Gate:
     api = describe_api()
-    gate = Gate(api, run_routes.LEAN_ROUTES)
+    site = Site(api.state)
+    gate = Gate(api, run_routes.LEAN_ROUTES, site)
 
     api.state.stripe_settings = stripe_settings(settings)
     api.state.stripe = cache(partial(Stripe, api.state.stripe_settings))
@@ -116,6 +115,7 @@ def create_app(
             api.state.committer = committer
             api.state.service = gate.service = service
             gate.access = Access(service, committer, settings.get("RUNTAB_API_KEY"))
+            api.state.sessions = Sessions(service, settings.get("RUNTAB_API_KEY"))
             gate.hub = hub = Hub(service, committer, settings.get("RUNTAB_NODE_HOST", "127.0.0.1"))
             gc.freeze()  # A full collection would otherwise stall on all that start-up has loaded.
             heartbeats = Job(hub.links.renew, HEARTBEAT / SECOND)

@@ -44,6 +44,10 @@ _HEADERS: dict[int, Headers] = {
 }
 
 
+class MethodNotAllowed(RuntabError):
+    code = "method_not_allowed"
+
+
 class Problem(TypedDict):
     field: str
     message: str

@@ -16,6 +16,7 @@ from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from api.dashboard.site import Site
 from api.http.access import Access
 from api.http.errors import Headers, error_answer
 from api.http.metrics import Metrics
@@ -34,6 +35,7 @@ LARGER_BODIES = {
     "/api/v1/events": 32 << 20,
     "/v1/reconciliations": 32 << 20,
     "/v1/snapshots": 16 << 20,
+    "/bills": 32 << 20,
 }
 OPEN_PATHS = {"/healthz", "/readyz", "/v1/stripe/webhook", "/v1/machine/pair"}
 MACHINE_PATHS = "/v1/machine/"
@@ -61,8 +63,9 @@ class Gate:
     metrics: Metrics
     hub: Hub
 
-    def __init__(self, app: ASGIApp, routes: Sequence[LeanRoute]) -> None:
+    def __init__(self, app: ASGIApp, routes: Sequence[LeanRoute], site: Site) -> None:
         self._app = app
+        self._site = site
         self._places = asyncio.Semaphore(MAX_IN_ROUTES)
         self._waiting = 0
         self._routes = [
@@ -76,6 +79,8 @@ class Gate:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
         headers = dict(scope["headers"])
+        if scope["raw_path"] in self._site.paths:
+            return await self._show_page(scope, headers, receive, send)
         path, answer = "other", None
         try:
             if scope["method"] == "POST":
@@ -110,6 +115,23 @@ class Gate:
         extra = [_JSON, (b"content-length", b"%d" % len(content)), *extra]
         await send({"type": "http.response.start", "status": status, "headers": extra})
         return await send({"type": "http.response.body", "body": content})
+
+    async def _show_page(
+        self, scope: Scope, headers: dict[bytes, bytes], receive: Receive, send: Send
+    ) -> None:
+        """Pages are an application of their own, so a cookie can never reach the API's routes."""
+        counting = partial(self._count, scope, send)
+        try:
+            await self._site.let_in(scope)
+            limit = LARGER_BODIES.get(scope["path"], MAX_BODY_BYTES)
+            body = await _read_body(receive, headers, limit)
+            await self._take_place()
+        except Exception as error:
+            return await self._site.refusal(scope, error)(scope, receive, counting)
+        try:
+            return await self._site.app(scope, _replay(body, receive), counting)
+        finally:
+            self._places.release()
 
     async def _connect(self, socket: WebSocket) -> None:
         try:

@@ -6,13 +6,11 @@ from typing import NamedTuple, cast
 from typing_extensions import TypedDict
 
 from billing.accounts import USER, account_at, known_account, open_account
-from billing.keys import digest_of
 from billing.service import Service
+from billing.tokens import claimed, token_claim
 from ledger.errors import InvalidRequest, NotFound, Unauthorized
-from ledger.events.base import Recorded
 from ledger.events.machines import MachinePaired, MachineRevoked, PairingOffered, PairingUsed
 from ledger.instants import MINUTE, rfc3339
-from ledger.log import recorded
 from ledger.transaction import Transaction
 from projections.account import Account
 from projections.fields import Model, Text
@@ -62,7 +60,7 @@ def offer_pairing(service: Service, user: str) -> PairingCode:
 def pair(service: Service, body: Pair) -> Paired:
     claim, token = _code_claim(body.code), TOKEN_PREFIX + secrets.token_hex(24)
     spent = Unauthorized("the pairing code is unknown, used or expired; ask the app for a new one")
-    if (found := _claimed(service, claim)) is None:
+    if (found := claimed(service, claim)) is None:
         raise spent
 
     def decide(tx: Transaction) -> Paired:
@@ -80,7 +78,7 @@ def pair(service: Service, body: Pair) -> Paired:
 
 
 def caller_of(service: Service, token: str) -> Caller:
-    if found := _claimed(service, _token_claim(token)):
+    if found := claimed(service, _token_claim(token)):
         return Caller(found.stream, cast(MachinePaired, found.event).machine)
     raise _unknown_token()
 
@@ -106,23 +104,17 @@ def unpair(service: Service, caller: Caller) -> None:
     service.presence.forget([caller.machine])
 
 
-def _claimed(service: Service, claim: str) -> Recorded | None:
-    """Away from the writer, which a stranger's guesses must not hold up."""
-    with service.log() as log:
-        return next(map(recorded, log.claimed([claim])), None)
-
-
 def _check_room(owner: Account) -> None:
     if len(owner.machines.by_id) >= MAX_MACHINES:
         raise InvalidRequest(f"user: has {MAX_MACHINES} machines already; revoke one first")
 
 
 def _code_claim(code: str) -> str:
-    return "code:" + digest_of(code.upper().translate(_AS_TYPED).encode())
+    return token_claim("code", code.upper().translate(_AS_TYPED))
 
 
 def _token_claim(token: str) -> str:
-    return "token:" + digest_of(token.encode())
+    return token_claim("token", token)
 
 
 def _unknown_token() -> Unauthorized:

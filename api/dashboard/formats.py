@@ -1,0 +1,65 @@
+"""Figures as people read them. These are the templates' filters."""
+
+from datetime import date, datetime
+
+from markupsafe import Markup
+
+from router.money import Micros, divide_half_up, format_money
+
+_CENT = 10_000
+_NOTHING = "\N{EN DASH}"
+
+
+def rounded(micros: Micros, currency: str = "usd") -> str:
+    """To the cent, or to two digits below a cent."""
+    step = _CENT if abs(micros) >= _CENT else 10 ** max(len(str(abs(micros))) - 2, 0)
+    return format_money(divide_half_up(micros, step) * step, currency)
+
+
+def money(micros: Micros | None, currency: str = "usd") -> Markup:
+    if micros is None:
+        return Markup(_NOTHING)
+    exact, shown = format_money(micros, currency), rounded(micros, currency)
+    shown = shown.replace("-", "\N{MINUS SIGN}")
+    return Markup('<data value="{}" title="{}">{}</data>').format(micros, exact, shown)
+
+
+def number(count: int | None) -> Markup:
+    if count is None:
+        return Markup(_NOTHING)
+    return Markup('<data value="{0}">{0:,}</data>').format(count)
+
+
+def percent(part: int, whole: int) -> str:
+    if not whole:
+        return _NOTHING
+    return f"{divide_half_up(100 * part, whole):,}%".replace("-", "\N{MINUS SIGN}")
+
+
+def share(part: int, whole: int) -> str:
+    """A length in a chart."""
+    return f"{min(max(part / whole, 0), 1):.2%}" if whole > 0 else "0%"
+
+
+def day(moment: str | date | None) -> Markup:
+    if moment is None:
+        return Markup(_NOTHING)
+    at = datetime.fromisoformat(str(moment))
+    return Markup('<time datetime="{}">{}</time>').format(moment, f"{at.day} {at:%b %Y}")
+
+
+def time(moment: str | None) -> Markup:
+    if moment is None:
+        return Markup(_NOTHING)
+    at = datetime.fromisoformat(moment)
+    shown = f"{at.day} {at:%b %Y, %H:%M}"
+    return Markup('<time datetime="{0}" title="{0}">{1}</time>').format(moment, shown)
+
+
+def sentence(message: str) -> str:
+    return message[:1].upper() + message[1:].removesuffix(".") + "."
+
+
+FILTERS = {
+    each.__name__: each for each in (rounded, money, number, percent, share, day, time, sentence)
+}

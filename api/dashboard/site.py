@@ -1,0 +1,66 @@
+"""Puts the pages together, and says who may reach them."""
+
+import asyncio
+
+from fastapi import Depends, FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from starlette.datastructures import State
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+from starlette.types import Scope
+
+from api.dashboard import assets, overview, sign_in
+from api.dashboard.forms import check_forgery
+from api.dashboard.rendering import render
+from api.dashboard.visitors import identify
+from api.http.errors import MethodNotAllowed, error_answer
+from ledger.errors import InvalidRequest, RuntabError, Unauthorized
+from projections.fields import invalid
+
+_OPEN = [assets.router, sign_in.open_router]
+_SIGNED_IN = [
+    sign_in.router,
+    overview.router,
+]
+
+
+class Site:
+    def __init__(self, state: State) -> None:
+        self.app = FastAPI(openapi_url=None, dependencies=[Depends(check_forgery)])
+        self.app.state = state
+        self.paths: dict[bytes, bool] = {}  # Whether each needs a session.
+        for router in (*_OPEN, *_SIGNED_IN):
+            self.app.include_router(router)
+            for route in router.routes:
+                assert isinstance(route, Route)
+                self.paths[route.path.encode()] = router not in _OPEN
+        for kind in (RuntabError, RequestValidationError, HTTPException, Exception):
+            self.app.add_exception_handler(kind, _error_page)
+
+    async def let_in(self, scope: Scope) -> None:
+        """Runs before the body is read, so a stranger can upload nothing."""
+        if self.paths[scope["raw_path"]]:
+            sessions = self.app.state.sessions
+            scope["visitor"] = await asyncio.to_thread(identify, sessions, Request(scope))
+
+    def refusal(self, scope: Scope, error: Exception) -> Response:
+        request = Request(scope)
+        if isinstance(error, Unauthorized):
+            return sign_in.ask_to_sign_in(request, error)
+        return _error_page(request, error)
+
+
+def _error_page(request: Request, error: Exception) -> Response:
+    inherited = {}
+    if isinstance(error, RequestValidationError):
+        error = invalid({**each, "loc": each["loc"][1:]} for each in error.errors())
+    elif isinstance(error, HTTPException):
+        inherited = dict(error.headers or {})
+        if error.status_code == 405:
+            error = MethodNotAllowed(f"this page does not take {request.method}")
+        else:
+            error = InvalidRequest(f"the form cannot be read: {error.detail}")
+    status, body, _ = error_answer(error)
+    response = render(request, "error.html", status, code=status, message=body["error"]["message"])
+    response.headers.update(inherited)
+    return response
