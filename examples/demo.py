@@ -1,15 +1,19 @@
-"""A short story, told over HTTP to a real server on a throwaway file."""
+"""A short story, told over HTTP to a real server, then a dashboard with a month of sample data."""
 
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
+from sample_month import DAYS, USERS, Month
+
+from ledger.instants import now
 
 RUNTAB = Path(sys.executable).with_name("runtab")
 SUBSCRIPTION = [{"id": "claude", "class": "user-subscription"}]
@@ -68,11 +72,29 @@ def tell_story(api: httpx.Client) -> None:
     step("The user's own compute is still open.", api.post("/v1/runs", json=own))
 
 
+def show_dashboard(db: Path) -> None:
+    with server(db) as api:
+        print(f"\nDashboard: {api.base_url.join('/dashboard')}")
+        print(f"Key:       {api.headers['Authorization'].removeprefix('Bearer ')}")
+        print("\nCtrl-C stops the server and deletes the sample data.", flush=True)
+        signal.pause()
+
+
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, server(db := Path(folder, "demo.db")) as api:
-        tell_story(api)
-        print("\nSpend per class, from `runtab spend`:\n", flush=True)
-        subprocess.run([RUNTAB, "spend", "--db", db], check=True)
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # They clean up, as Ctrl-C does.
+        signal.signal(ending, signal.default_int_handler)
+    with suppress(KeyboardInterrupt), tempfile.TemporaryDirectory() as folder:
+        with server(db := Path(folder, "story.db")) as api:
+            tell_story(api)
+            print("\nSpend per class, from `runtab spend`:\n", flush=True)
+            subprocess.run([RUNTAB, "spend", "--db", db], check=True)
+
+        print(f"\nFilling a new ledger with {DAYS} days of made-up sample data…", flush=True)
+        month = Month(end=now())
+        month.fill(db := Path(folder, "sample.db"))
+        print(f"  {USERS} sample users asked for {month.runs:,} runs.")
+        if sys.stdout.isatty():
+            show_dashboard(db)
 
 
 if __name__ == "__main__":
