@@ -74,7 +74,7 @@ def tell_story(api: httpx.Client) -> None:
 
 def show_dashboard(db: Path) -> None:
     with server(db) as api:
-        print(f"\nDashboard: {api.base_url.join('/dashboard')}")
+        print(f"\nDashboard: {api.base_url}")
         print(f"Key:       {api.headers['Authorization'].removeprefix('Bearer ')}")
         print("\nCtrl-C stops the server and deletes the sample data.", flush=True)
         signal.pause()

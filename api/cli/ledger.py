@@ -76,11 +76,12 @@ def verify(service: Service, expect: str | None) -> None:
     Only a digest that you kept elsewhere can show that the newest events were cut off.
     """
     from api.cli.output import count, progress_bars, show, visible
-    from ledger import verify as chain
+    from billing.health import verify_log
+    from ledger.verify import Digest
 
-    expected = None if expect is None else chain.Digest.parse(expect)
-    with progress_bars() as stages, service.database.session() as session:
-        audit = chain.verify(session, stages("Verifying"), expected)
+    expected = None if expect is None else Digest.parse(expect)
+    with progress_bars() as stages:
+        audit = verify_log(service, stages("Verifying"), expected)
     problems = audit.problems
     verdict = "The log is damaged:" if problems else "The log is intact."
     show(

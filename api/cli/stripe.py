@@ -81,9 +81,11 @@ def adopt(service: Service, metadata_key: str, teams: bool, dry_run: bool) -> No
 def check(service: Service) -> None:
     """Compare the ledger with Stripe. Exits 1 if they differ."""
     from api.cli.output import count, show, table
-    from billing.stripe.audit import audit
+    from billing.health import check_stripe
+    from billing.stripe.client import Stripe
+    from billing.stripe.settings import stripe_settings
 
-    answer = audit(service, _connect(service, dry_run=True))
+    answer = check_stripe(service, Stripe(stripe_settings(os.environ)))
     agreed = f"The ledger and Stripe agree on {count(answer['customers'], 'customer')}."
     show(answer, table(answer["differences"], agreed))
     if not answer["ok"]:

@@ -19,6 +19,7 @@ EVENTS = "runtab_events"
 SNAPSHOTS = "runtab_snapshots"
 DIRECTORY = "runtab_directory"
 PRESENCE = "runtab_presence"
+CHECKS = "runtab_checks"
 
 
 class ConnectionLost(LedgerUnavailable):
@@ -169,6 +170,7 @@ def _shared_tables(session: Session) -> list[str]:
         f" {session.clustered}",
         f"CREATE TABLE {PRESENCE} (machine {text} PRIMARY KEY, name {text}, seen_at bigint,"
         f" awake_until bigint, node {text})",
+        f"CREATE TABLE {CHECKS} (name {text} PRIMARY KEY, at bigint, outcome {text})",
         "CREATE TABLE runtab_format (version INTEGER NOT NULL)",
         f"INSERT INTO runtab_format VALUES ({FORMAT_VERSION})",
     ]

@@ -1,0 +1,116 @@
+"""Is billing healthy?"""
+
+from collections.abc import Callable
+from threading import Lock
+from typing import Annotated, Literal
+
+from fastapi import APIRouter, Query, Request, Response
+from starlette.datastructures import FormData
+
+from api.dashboard.dates import DateRange, Dates
+from api.dashboard.forms import Failure, PostedByAdmin, checked, micros
+from api.dashboard.rendering import redirect, render
+from api.http.routing import Ledger
+from billing.health import check_stripe, last_check, verify_log
+from billing.prices import PutPrice, set_price
+from billing.run_reports import ListRuns, list_runs
+from billing.service import Service
+from billing.spend import AskSpend, spend_report
+from billing.stripe.status import stripe_status
+from ledger.errors import RateLimited, RuntabError
+from projections.fields import Model, Text
+
+router = APIRouter()
+
+PAGE_SIZE = 10
+
+_RATES = ("input", "output", "cacheRead", "cacheWrite")
+_checking = Lock()
+
+
+class _Priced(Model):
+    model: Text
+
+
+@router.get("/health")
+def health(
+    request: Request,
+    service: Ledger,
+    dates: Dates,
+    status: Literal["unpriced", "unreported"] | None = None,
+    cursor: str | None = None,
+    done: Annotated[int | None, Query(ge=0)] = None,
+) -> Response:
+    """`status` names the list that `cursor` pages. `done` counts what a new price has priced."""
+    return _page(request, service, dates, {status: cursor}, priced=done)
+
+
+@router.post("/health/price")
+def price_model(request: Request, service: Ledger, dates: Dates, form: PostedByAdmin) -> Response:
+    try:
+        model = checked(_Priced, {"model": form.get("model")}).model
+        rates = {f"{name}MicrosPerMillion": micros(form, name) for name in _RATES}
+        price = checked(PutPrice, {**rates, "provider": form.get("provider")})
+        change = set_price(service, model, price)
+    except RuntabError as error:
+        return _page(request, service, dates, {}, failure=Failure(form, error))
+    return redirect("/health", dates.query, done=change["priced"])
+
+
+@router.post("/health/verify")
+def verify(request: Request, service: Ledger, dates: Dates, form: PostedByAdmin) -> Response:
+    return _check(request, service, dates, form, lambda: verify_log(service))
+
+
+@router.post("/health/stripe")
+def compare(request: Request, service: Ledger, dates: Dates, form: PostedByAdmin) -> Response:
+    connect = request.app.state.stripe
+    return _check(request, service, dates, form, lambda: check_stripe(service, connect()))
+
+
+def _check(
+    request: Request, service: Service, dates: DateRange, form: FormData, run: Callable[[], object]
+) -> Response:
+    """Each reads everything, so a server runs one at a time."""
+    try:
+        if not _checking.acquire(blocking=False):
+            raise RateLimited("a check is already running; its result will show here when it ends")
+        try:
+            run()
+        finally:
+            _checking.release()
+    except RuntabError as error:
+        return _page(request, service, dates, {}, failure=Failure(form, error))
+    return redirect("/health", dates.query)
+
+
+def _page(
+    request: Request,
+    service: Service,
+    dates: DateRange,
+    cursors: dict[str | None, str | None],
+    *,
+    priced: int | None = None,
+    failure: Failure | None = None,
+) -> Response:
+    request.scope["path"] = "/health"  # A refused form shows this page, with this page's links.
+    runs = {}
+    for status in ("unpriced", "unreported"):
+        ask = {**dates.span, "status": status, "limit": PAGE_SIZE, "cursor": cursors.get(status)}
+        runs[status] = list_runs(service, checked(ListRuns, ask))
+    by_model = checked(AskSpend, {**dates.span, "groupBy": ["provider", "model"]})
+    unpriced = [row for row in spend_report(service, by_model)["rows"] if row["unpriced"]]
+    return render(
+        request,
+        "health.html",
+        failure=failure,
+        priced=priced,
+        runs=runs,
+        paged=next((status for status, cursor in cursors.items() if cursor), None),
+        models=sorted(unpriced, key=lambda row: -row["unpriced"]),
+        size=PAGE_SIZE,
+        stripe=stripe_status(service),
+        has_stripe_key=bool(request.app.state.stripe_settings.secret_key),
+        comparison=last_check(service, "stripe"),
+        verification=last_check(service, "log"),
+    )

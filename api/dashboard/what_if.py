@@ -1,0 +1,48 @@
+"""What if I changed the plan?"""
+
+from fastapi import APIRouter, Request, Response
+from pydantic import Field
+from starlette.datastructures import FormData
+
+from api.dashboard.dates import DateRange, Dates, Day
+from api.dashboard.forms import Failure, PostedByAdmin, checked, text
+from api.dashboard.rendering import render
+from api.http.routing import Ledger
+from billing.plan_export import plans_as_toml
+from billing.what_if import AskWhatIf, what_if
+from ledger.errors import InvalidRequest, RuntabError
+from projections.fields import Model
+
+router = APIRouter()
+
+
+class _Days(Model):
+    """They are part of the form, since following a link would lose what was typed."""
+
+    first: Day = Field(alias="from")
+    last: Day = Field(alias="to")
+
+
+@router.get("/what-if")
+def edit_plans(request: Request, service: Ledger, dates: Dates) -> Response:
+    plans = service.read(plans_as_toml)
+    return render(request, "what_if.html", plans=plans, days=dates, answer=None)
+
+
+@router.post("/what-if")
+def replay(request: Request, service: Ledger, dates: Dates, form: PostedByAdmin) -> Response:
+    plans, answer, failure = text(form, "plans"), None, None
+    try:
+        dates = _dates_in(form)
+        answer = what_if(service, checked(AskWhatIf, {**dates.span, "plans": plans}))
+    except RuntabError as error:
+        failure = Failure(form, error)
+    request.scope["dates"] = dates  # Links to accounts keep the days that were replayed.
+    return render(request, "what_if.html", failure=failure, plans=plans, days=dates, answer=answer)
+
+
+def _dates_in(form: FormData) -> DateRange:
+    days = checked(_Days, {name: text(form, name) for name in ("from", "to")})
+    if days.first > days.last:
+        raise InvalidRequest("from: lies after to")
+    return DateRange(days.first, days.last, None)
