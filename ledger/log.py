@@ -1,5 +1,6 @@
 """Reads of the log and of the directory beside it."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, groupby
 from operator import itemgetter
@@ -141,6 +142,16 @@ class Log:
         return dict(
             self._session.look_up(wanted, "account, name", DIRECTORY, "account = wanted.key")
         )
+
+    def names_holding(self, part: str, limit: int) -> list[str]:
+        """Looks after the colon that ends a name's kind, in either letter case."""
+        found = self._session.query(
+            f"SELECT name FROM {DIRECTORY} WHERE lower(name) LIKE lower(?) ESCAPE '!' "
+            "ORDER BY length(name), name LIMIT ?",
+            "%:%" + re.sub("[!%_]", r"!\g<0>", part) + "%",
+            limit,
+        )
+        return [name for (name,) in found]
 
     def awake_until(self, machines: Iterable[str]) -> dict[str, int]:
         wanted = dict.fromkeys(machines)

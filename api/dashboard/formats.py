@@ -1,10 +1,11 @@
 """Figures as people read them. These are the templates' filters."""
 
 from datetime import date, datetime
+from decimal import Decimal
 
 from markupsafe import Markup
 
-from router.money import Micros, divide_half_up, format_money
+from router.money import MICROS_PER_UNIT, Micros, divide_half_up, format_money
 
 _CENT = 10_000
 _NOTHING = "\N{EN DASH}"
@@ -28,6 +29,15 @@ def number(count: int | None) -> Markup:
     if count is None:
         return Markup(_NOTHING)
     return Markup('<data value="{0}">{0:,}</data>').format(count)
+
+
+def brief(tick: int, is_money: bool) -> str:
+    """A round figure on an axis, where there is room for few characters."""
+    unit, sign = (MICROS_PER_UNIT, "$") if is_money else (1, "")
+    for size, letter in ((10**9, "B"), (10**6, "M"), (10**3, "k")):
+        if tick >= size * unit:
+            return f"{sign}{Decimal(tick) / (size * unit)}{letter}"
+    return format_money(tick).removesuffix(".00") if is_money else str(tick)
 
 
 def percent(part: int, whole: int) -> str:
@@ -61,5 +71,6 @@ def sentence(message: str) -> str:
 
 
 FILTERS = {
-    each.__name__: each for each in (rounded, money, number, percent, share, day, time, sentence)
+    each.__name__: each
+    for each in (rounded, money, number, brief, percent, share, day, time, sentence)
 }

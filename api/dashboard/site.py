@@ -9,7 +9,19 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import Scope
 
-from api.dashboard import assets, overview, sign_in
+from api.dashboard import (
+    account,
+    accounts,
+    assets,
+    bills,
+    conversion,
+    health,
+    overview,
+    own_usage,
+    run,
+    sign_in,
+    what_if,
+)
 from api.dashboard.forms import check_forgery
 from api.dashboard.rendering import render
 from api.dashboard.visitors import identify
@@ -17,10 +29,17 @@ from api.http.errors import MethodNotAllowed, error_answer
 from ledger.errors import InvalidRequest, RuntabError, Unauthorized
 from projections.fields import invalid
 
-_OPEN = [assets.router, sign_in.open_router]
+_OPEN = [assets.router, sign_in.open_router, own_usage.router]
 _SIGNED_IN = [
     sign_in.router,
     overview.router,
+    conversion.router,
+    bills.router,
+    health.router,
+    what_if.router,
+    accounts.router,
+    account.router,
+    run.router,
 ]
 
 

@@ -11,11 +11,12 @@ from api.http.routing import (
     IdempotencyKey,
     IdInPath,
     Ledger,
+    Nothing,
     SlugInPath,
     documented,
     new_router,
 )
-from billing import account_answers, balances, credits, statements, users
+from billing import account_answers, balances, credits, statements, usage_links, users
 from billing.account_answers import AccountAnswer
 from billing.accounts import TEAM, USER
 from billing.balances import Balance
@@ -23,6 +24,7 @@ from billing.credits import CreditChange, Credits, GrantCredit, RevokeCredit
 from billing.idempotency import keyed
 from billing.spend import AskAt
 from billing.statements import AskLineRuns, LineRuns, Statement
+from billing.usage_links import UsageLink
 from billing.users import Cancel, PutTeam, PutUser
 from ledger.transaction import Transaction
 
@@ -96,6 +98,17 @@ def forget_user(service: Ledger, user: IdInPath) -> Forgotten:
     """Erases the user's id. Their events stay, with nothing that says whose they are."""
     users.forget_user(service, user)
     return {"forgotten": True}
+
+
+_LINK = {"path": "/usage?token=Zk3…", "expiresAt": "2027-01-15T09:45:00Z"}
+
+
+@router.post("/v1/users/{user}/usage-links", **documented(_LINK, "runs", status=201))
+def create_usage_link(
+    service: Ledger, user: IdInPath, body: Annotated[Nothing | None, Body(examples=[{}])] = None
+) -> UsageLink:
+    """A page on this server that shows the user their own usage and limits, for 15 minutes."""
+    return usage_links.make_link(service, user)
 
 
 async def _user(user: IdInPath) -> str:

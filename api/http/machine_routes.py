@@ -7,7 +7,7 @@ from fastapi import Body, Depends, Request
 from typing_extensions import TypedDict
 
 from api.http import examples
-from api.http.routing import IdInPath, Ledger, documented, example, new_router
+from api.http.routing import IdInPath, Ledger, Nothing, documented, example, new_router
 from billing.machines import adverts, answers, pairing, runs
 from billing.machines.adverts import Advertise
 from billing.machines.answers import MachineList
@@ -15,7 +15,6 @@ from billing.machines.pairing import Caller, Pair, Paired, PairingCode
 from billing.machines.runs import MachineTurn, Waiting
 from billing.run_answers import RunEnvelope
 from billing.settlement import FinishRun, TurnAnswer
-from projections.fields import Model
 
 router = new_router("Machines")
 open_router = new_router("Machines")
@@ -53,10 +52,6 @@ Machine = Annotated[Caller, Depends(_caller)]
 
 class Unpaired(TypedDict):
     machine: str
-
-
-class Nothing(Model):
-    """There is nothing to set: what a machine may offer is its owner's to say."""
 
 
 @router.post(

@@ -14,7 +14,7 @@ from api.http.errors import ErrorAnswer
 from billing.keys import Role, require
 from billing.service import Service
 from ledger.errors import InvalidRequest
-from projections.fields import Slug, Text
+from projections.fields import Model, Slug, Text
 
 Handler = TypeVar("Handler", bound=Callable[..., Any])
 
@@ -29,6 +29,10 @@ _ERRORS = {
     422: ("invalid_request", "estimateMicros: should be greater than or equal to 0"),
     503: ("ledger_unavailable", "the database cannot be reached"),
 }
+
+
+class Nothing(Model):
+    """There is nothing to set."""
 
 
 def example(value: object, model: object = None, description: str | None = None) -> dict[str, Any]:

@@ -1,0 +1,130 @@
+"""Why was this user refused, or charged this? One user or team, and what an admin can do there."""
+
+from typing import Annotated, NamedTuple
+
+from fastapi import APIRouter, Depends, Request, Response
+
+from api.dashboard.dates import DateRange, Dates
+from api.dashboard.forms import Failure, PostedByAdmin, checked, idempotency_key, micros, text
+from api.dashboard.rendering import redirect, render
+from api.http.routing import Ledger
+from billing.account_answers import get_account
+from billing.accounts import known_account
+from billing.balances import balance_at
+from billing.credits import GrantCredit, grant_credit, list_credits
+from billing.idempotency import keyed
+from billing.machines.answers import list_machines
+from billing.plans import list_plans
+from billing.run_reports import ListRuns, list_runs
+from billing.service import Service
+from billing.spend import AskAt, AskSpend, spend_report
+from billing.statements import Statement, statement
+from billing.users import PutTeam, put_account
+from ledger.errors import IdempotencyConflict, InvalidRequest, NotFound
+from ledger.instants import rfc3339
+from ledger.transaction import Transaction
+from projections.fields import Text, parse_time
+
+router = APIRouter()
+
+RUNS_PER_PAGE = 25
+
+
+class Whose(NamedTuple):
+    kind: str
+    id: str
+
+    @property
+    def name(self) -> str:
+        return f"{self.kind}:{self.id}"
+
+    @property
+    def query(self) -> dict[str, str]:
+        return {self.kind: self.id}
+
+
+async def _whose(user: Text | None = None, team: Text | None = None) -> Whose:
+    if bool(user) == bool(team):
+        raise InvalidRequest("the address should name either a user or a team")
+    return Whose("user", user) if user else Whose("team", str(team))
+
+
+Asked = Annotated[Whose, Depends(_whose)]
+
+
+@router.get("/account")
+def account(request: Request, service: Ledger, whose: Asked, dates: Dates) -> Response:
+    return _page(request, service, whose, dates)
+
+
+@router.post("/account")
+def act(
+    request: Request, service: Ledger, whose: Asked, dates: Dates, form: PostedByAdmin
+) -> Response:
+    def decide(tx: Transaction) -> None:
+        known_account(tx, whose.name)  # A stale form must not bring a forgotten user back.
+        if text(form, "form") == "plan":
+            fields = {name: text(form, name) for name in ("plan", "effective")}
+            put_account(tx, whose.name, checked(PutTeam, fields))
+            return
+        if not (amount := micros(form, "amount")):
+            raise InvalidRequest("amount: should be more than zero")
+        expires = text(form, "expires") and f"{text(form, 'expires')}T00:00:00Z"
+        grant = checked(
+            GrantCredit,
+            {"amountMicros": amount, "reason": text(form, "reason"), "expiresAt": expires},
+        )
+        grant_credit(tx, whose.name, grant, keyed(idempotency_key(form), "grant", grant))
+
+    try:
+        service.run(decide)
+    except InvalidRequest as error:
+        return _page(request, service, whose, dates, Failure(form, error))
+    except IdempotencyConflict:
+        again = IdempotencyConflict("this form has made a grant already; send it again for another")
+        return _page(request, service, whose, dates, Failure(form, again))
+    return redirect("/account", whose.query, dates.query, done=text(form, "form"))
+
+
+def _page(
+    request: Request,
+    service: Service,
+    whose: Whose,
+    dates: DateRange,
+    failure: Failure | None = None,
+) -> Response:
+    asked, span = request.query_params, {**dates.span, **whose.query}
+    found = service.run(lambda tx: get_account(tx, whose.name))
+    timeline = {name: asked.get(name) for name in ("status", "cursor")}
+    shown = _statement(service, whose, checked(AskAt, {"at": asked.get("at")}))
+    return render(
+        request,
+        "account.html",
+        failure=failure,
+        whose=whose,
+        account=found,
+        team=found.get("team") if whose.kind == "user" else None,
+        balance=balance_at(service, whose.name, None),
+        credits=service.run(lambda tx: list_credits(tx, whose.name)),
+        classes=spend_report(service, checked(AskSpend, span))["rows"],
+        machines=list_machines(service, whose.id)["machines"] if whose.kind == "user" else [],
+        statement=shown,
+        earlier=shown and _time_before(service, whose, shown),
+        timeline=list_runs(
+            service, checked(ListRuns, {**span, **timeline, "limit": RUNS_PER_PAGE})
+        ),
+        plans=[(plan.id, plan.id) for plan in service.run(list_plans)],
+    )
+
+
+def _statement(service: Service, whose: Whose, ask: AskAt) -> Statement | None:
+    try:
+        return service.run(lambda tx: statement(tx, whose.name, ask.instant))
+    except NotFound:
+        return None
+
+
+def _time_before(service: Service, whose: Whose, shown: Statement) -> str | None:
+    """A time in the statement before this one, if there is one."""
+    at = rfc3339(max(parse_time(shown["periodStart"]) - 1, 0))
+    return at if _statement(service, whose, AskAt(at=at)) else None

@@ -1,0 +1,52 @@
+"""Who costs me more than they pay?"""
+
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Query, Request, Response
+
+from api.dashboard.dates import DateRange, Dates
+from api.dashboard.forms import checked
+from api.dashboard.rendering import render
+from api.http.routing import Ledger
+from billing.lookups import search_accounts
+from billing.margin import AskMargin, margin_report
+from billing.service import Service
+from projections.fields import Model, Text
+
+router = APIRouter()
+
+PAGE = 50
+
+
+class _Search(Model):
+    search: Text = ""
+
+
+@router.get("/accounts")
+def accounts(
+    request: Request,
+    service: Ledger,
+    dates: Dates,
+    search: str = "",
+    offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
+) -> Response:
+    search = checked(_Search, {"search": search.strip()}).search
+    rows, total = _page_of_margins(service, dates, search, offset)
+    shown = {(row["user"], row["team"]) for row in rows}
+    others = [
+        each
+        for each in (search_accounts(service, search, PAGE) if search and not offset else [])
+        if (each.get("user"), each.get("team")) not in shown
+        and (total <= PAGE or search in each.values())  # The rest may be on later pages.
+    ]
+    context: dict[str, Any] = {"rows": rows, "total": total, "offset": offset, "size": PAGE}
+    return render(request, "accounts.html", search=search, others=others, **context)
+
+
+def _page_of_margins(
+    service: Service, dates: DateRange, search: str, offset: int
+) -> tuple[list[dict[str, Any]], int]:
+    # TODO: pass search, limit and offset to AskMargin once it takes them.
+    rows = margin_report(service, checked(AskMargin, dates.span))["rows"]
+    rows = [row for row in rows if search.lower() in (row["user"] or row["team"] or "").lower()]
+    return rows[offset : offset + PAGE], len(rows)

@@ -1,0 +1,22 @@
+"""The page that a user's own link opens. It needs no session, and takes no notice of one."""
+
+from datetime import timedelta
+
+from fastapi import APIRouter, Request, Response
+
+from api.dashboard.charts import daily_chart
+from api.dashboard.dates import DateRange
+from api.dashboard.rendering import render
+from api.http.routing import Ledger
+from billing.usage_links import DAYS_SHOWN, USAGE_PATH, own_usage
+from ledger.instants import to_datetime
+
+router = APIRouter()
+
+
+@router.get(USAGE_PATH)
+def show_own_usage(request: Request, service: Ledger, token: str = "") -> Response:
+    usage, today = own_usage(service, token), to_datetime(service.now()).date()
+    days = DateRange(today - timedelta(days=DAYS_SHOWN - 1), today, None).days
+    chart = daily_chart(days, usage.days, "runs", None)
+    return render(request, "own_usage.html", usage=usage, chart=chart, days=DAYS_SHOWN)

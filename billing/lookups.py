@@ -1,0 +1,27 @@
+"""Finds names for a person to choose from."""
+
+from msgspec.json import decode
+
+from billing.accounts import named
+from billing.service import Service
+from billing.spend import Span
+from projections.reports.tables import RUNS
+
+_RUNS_SAMPLED = 1000
+
+
+def search_accounts(service: Service, part: str, limit: int) -> list[dict[str, str | None]]:
+    """Users and teams whose id holds this text, shortest first, whether or not they have run."""
+    with service.log() as log:
+        return [named(name) for name in log.names_holding(part, limit)]
+
+
+def recent_tag_names(service: Service, span: Span) -> list[str]:
+    """From the latest runs of the span alone, so that it is quick however many there are."""
+    with service.reports.current() as session:
+        rows = session.query(
+            f"SELECT tags FROM {RUNS} WHERE at >= ? AND at < ? ORDER BY at DESC LIMIT ?",
+            *span.window,
+            _RUNS_SAMPLED,
+        )
+    return sorted({name for (tags,) in set(rows) if tags for name in decode(tags)})
