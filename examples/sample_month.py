@@ -29,6 +29,11 @@ MODELS = {
     "research": ("claude-opus-4-5", "claude-sonnet-4-5"),
 }
 INPUT_TOKENS = {"chat": 30_000, "summary": 90_000, "code-review": 80_000, "research": 110_000}
+BILLED_RATES = {  # Cents for a million tokens. The last is a tenth above what the ledger expects.
+    "claude-haiku-4-5": {"input": 100, "output": 500},
+    "claude-sonnet-4-5": {"input": 300, "output": 1500},
+    "claude-opus-4-5": {"input": 550, "output": 2750},
+}
 OWN_COMPUTE = (
     ("user-subscription", "claude", "claude-sonnet-4-5"),
     ("user-hardware", "ollama", "qwen3:32b"),
@@ -69,7 +74,7 @@ class Month:
         self.now = self.start = end - end % DAY - (DAYS - 1) * DAY
         self.end = end
         self.random = Random(7)
-        self.bill: Counter[tuple[str, str]] = Counter()
+        self.bill: Counter[tuple[str, str, str]] = Counter()
         self.runs = self.machines = 0
 
     def fill(self, db: Path) -> None:
@@ -160,20 +165,18 @@ class Month:
             self._finish(user, run["run"], usage)
 
     def _finish(self, user: User, run: dict, usage: dict) -> None:
+        began = self.now
         self.now += self.random.randint(2, 20) * SECOND
         if run["tier"] != "app":
             path, usage = f"/v1/machine/runs/{run['id']}", usage | {"model": run["model"]}
             self._send("POST", f"{path}/pickup", {}, user.machine)
             self._send("POST", f"{path}/finish", {"usage": usage}, user.machine)
             return
-        path, model = f"/v1/runs/{run['id']}/finish", usage["model"]
-        if model == "claude-sonnet-4-5" and self.runs % 45 == 0:  # The app loses its usage.
-            self._send("POST", path, {})
-            cost = DOLLAR // 2
-        else:
-            cost = self._send("POST", path, {"usage": usage})["run"]["usage"].get("costMicros")
-        if model.startswith("claude"):
-            self.bill[rfc3339(self.now)[:10], model] += cost
+        model = usage["model"]
+        is_lost = model == "claude-sonnet-4-5" and self.runs % 90 == 0
+        self._send("POST", f"/v1/runs/{run['id']}/finish", {} if is_lost else {"usage": usage})
+        for unit in BILLED_RATES.get(model, ()):
+            self.bill[rfc3339(began)[:10], model, unit] += usage[f"{unit}Tokens"]
 
     def _get_past_the_limit(self, user: User) -> None:
         path = f"/v1/users/{user.id}"
@@ -197,12 +200,12 @@ class Month:
         user.is_refused = False
 
     def _reconcile(self) -> None:
-        """The bill has the runs that never reported, and a tenth more for the largest model."""
-        rows = ["Day,Model,Cost"]
-        for (day, model), micros in sorted(self.bill.items()):
-            dollars, rest = divmod(micros * (11 if "opus" in model else 10) // 10, DOLLAR)
-            rows.append(f"{day},{model},{dollars}.{rest:06}")
+        """The bill also has the runs whose usage the app lost."""
+        rows = ["Date,Model,Unit,Tokens,Amount"]
+        for (day, model, unit), tokens in sorted(self.bill.items()):
+            micros = tokens * BILLED_RATES[model][unit] // 100
+            rows.append(f"{day},{model},{unit},{tokens},{micros}")
         files = [{"name": "sample-bill.csv", "text": "\n".join(rows)}]
-        columns = {"date": "Day", "model": "Model", "amount": "Cost"}
-        options = {"provider": "anthropic", "columns": columns, "amountUnit": "dollars"}
+        columns = {heading.lower(): heading for heading in rows[0].split(",")}
+        options = {"provider": "anthropic", "columns": columns, "amountUnit": "micros"}
         self._send("POST", "/v1/reconciliations", {"files": files, **options})

@@ -1,6 +1,7 @@
 """Does the provider's bill match?"""
 
 from base64 import b64encode
+from datetime import date, timedelta
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
@@ -9,7 +10,7 @@ from starlette.datastructures import FormData, UploadFile
 from api.dashboard.forms import Failure, PostedByAdmin, checked, text
 from api.dashboard.rendering import render
 from api.http.routing import Ledger
-from billing.reconcile.history import ListReconciliations, list_reconciliations
+from billing.reconcile.history import ListReconciliations, Reconciliation, list_reconciliations
 from billing.reconcile.options import ReconcileOptions
 from billing.reconcile.uploads import UploadBills, reconcile_upload
 from billing.service import Service
@@ -53,10 +54,14 @@ def _upload(form: FormData) -> UploadBills:
     return checked(UploadBills, {**options, "columns": columns, "files": files})
 
 
+def _last_day(bill: Reconciliation) -> date:
+    return date.fromisoformat(bill["periodEnd"][:10]) - timedelta(days=1)
+
+
 def _page(
     request: Request, service: Service, before: str | None = None, **outcome: Any
 ) -> Response:
     ask = checked(ListReconciliations, {"limit": PAGE_SIZE + 1, "before": before})
     found = service.read(lambda tx: list_reconciliations(tx, ask))["reconciliations"]
     page = {"earlier": found[:PAGE_SIZE], "has_more": len(found) > PAGE_SIZE, "before": before}
-    return render(request, "bills.html", **{"answer": None, **page, **outcome})
+    return render(request, "bills.html", last_day=_last_day, **{"answer": None, **page, **outcome})

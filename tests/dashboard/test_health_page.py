@@ -96,7 +96,7 @@ def test_stripes_differences_keep_no_users_id(db, clock, chromium):
         shop.settle()
         runtab("stripe", "check", "--db", db, **settings_for(shop.fake))
         assert "They agree" in shop.api.get("/health").text
-        shop.stripe.v1.subscriptions.cancel(subscription)
+        shop.fake.cancel(subscription)
         browser = Browser(tab.new_page())
         browser.sign_in(ADMIN_KEY)
         browser.page.goto("/health")
