@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench import (
     bulk,
+    dashboard,
     growth,
     harness,
     machines,
@@ -29,6 +30,7 @@ BENCHMARKS = {
         machines,
         relay,
         growth,
+        dashboard,
         bulk,
         stripe,
         reconcile,
