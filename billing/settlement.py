@@ -1,4 +1,4 @@
-"""Turns and finishes. Usage is recorded in full, whatever the limits: the money was spent."""
+"""Takes the turns and the finish that are reported on a run, each of them once."""
 
 from functools import partial
 from typing import Annotated, NotRequired, cast
@@ -15,28 +15,20 @@ from billing.run_answers import RunEnvelope, run_answer
 from billing.run_history import run_events, run_state
 from billing.run_usage import RunUsage
 from billing.service import Service
+from billing.settling import settle_finish, settle_turn
 from ledger.errors import IdempotencyConflict, RunEnded
 from ledger.events.runs import (
-    NO_HOLD,
-    Ask,
-    Hold,
     Outcome,
-    Run,
     RunFinished,
     StopReason,
     TurnRecorded,
 )
-from ledger.instants import SECOND
 from ledger.transaction import Transaction
 from ledger.usage import Usage
 from projections.account import Account
-from projections.entries import entries_of, run_entry
 from projections.fields import Model
 from projections.models import is_one_of, spellings
-from projections.runs import RunState, claim_prefix, fold_run, no_such_run, run_id
-from projections.standing import Standing
-from projections.verdict import MIN_HOLD_MICROS, Room
-from router.money import Micros
+from projections.runs import RunState, fold_run, no_such_run, run_id
 
 MAX_TURN = 100_000
 
@@ -99,47 +91,16 @@ def record_turn(
     *,
     by_machine: bool = False,
 ) -> TurnAnswer:
-    run, account = replace(state.run, by_machine=True) if by_machine else state.run, payer.account
+    run = replace(state.run, by_machine=True) if by_machine else state.run
     usage = _as_routed(state, body.usage)
     if version := state.turns.get(body.turn):
-        event = cast(TurnRecorded, tx.event(account.stream, version))
+        event = cast(TurnRecorded, tx.event(payer.account.stream, version))
         if as_reported(event.usage) != usage:
             raise IdempotencyConflict(f"turn {body.turn} was recorded with other usage")
         return _turn_answer(event)
 
     usage = service.pricer.priced(tx, usage, tx.now)
     return _turn_answer(settle_turn(tx, service, payer, state, run, body.turn, usage))
-
-
-def settle_turn(
-    tx: Transaction,
-    service: Service,
-    payer: Payer,
-    state: RunState,
-    run: Run,
-    turn: int,
-    usage: Usage,
-) -> TurnRecorded:
-    account = payer.account
-    event = TurnRecorded(
-        tx.now,
-        run,
-        usage,
-        not state.usages,
-        _pinned(state, usage),
-        turn=turn,
-        spent_micros=state.spent_micros + usage.total_micros,
-        stop="run_ended",
-    )
-    standing = payer.standing(tx, run.started_at)
-    _settle_budget(tx, service, state, usage)
-    if state.status_at(tx.now) == "open":
-        stop, hold = _go_on(tx, service, account, standing, state, event)
-        expires_at = state.expires_at if state.whole_job else tx.now + state.hold_seconds * SECOND
-        event = replace(event, stop=stop, hold=hold, expires_at=expires_at)
-        service.guards.note(tx, run, held=hold.micros)
-    payer.record(tx, standing, event, f"{claim_prefix(account.stream, run)}t{turn}")
-    return event
 
 
 def _as_routed(state: RunState, reported: RunUsage) -> Usage:
@@ -149,45 +110,6 @@ def _as_routed(state: RunState, reported: RunUsage) -> Usage:
         is_that_model = is_one_of(usage.model, spellings(offer.model))
         return replace(usage, kind=offer.kind) if is_that_model else usage
     return usage
-
-
-def _pinned(state: RunState, usage: Usage | None) -> Micros:
-    return (state.first_hold.micros or MIN_HOLD_MICROS) if usage and usage.unpriced else 0
-
-
-def _settle_budget(tx: Transaction, service: Service, state: RunState, usage: Usage | None) -> None:
-    held = state.hold.micros if state.expires_at > tx.now else 0
-    service.guards.note(tx, state.run, usage, held=-held)
-
-
-def _go_on(
-    tx: Transaction,
-    service: Service,
-    account: Account,
-    standing: Standing,
-    state: RunState,
-    turn: TurnRecorded,
-) -> tuple[StopReason | None, Hold]:
-    """The check of a new run, with this turn counted, and the run's own hold and place left out."""
-    run, usage = state.run, cast(Usage, turn.usage)
-    if state.max_cost_micros is not None:
-        ceiling = max(state.max_cost_micros, 1)
-        if turn.spent_micros + state.pinned_micros + turn.pinned_micros >= ceiling:
-            return "max_cost_reached" if turn.spent_micros >= ceiling else "unpriced", NO_HOLD
-    if "app" in (run.tier, usage.cost_class) and (guard := service.guards.closure(tx, 0)):
-        return guard.code, NO_HOLD
-    counted_as = (
-        run.model if turn.run.by_machine else next(iter(state.usages.values()), usage).model
-    )
-    pending = [*entries_of(turn), run_entry(run, counted_as, -1)]
-    released = [*account.lapsed(tx.now), state]
-    ask = Ask(state.hold_seconds, model=usage.model, tags=run.tags)
-    for cost_class in dict.fromkeys((usage.cost_class, run.tier)):
-        room = Room(account, standing, run.started_at, cost_class, ask, released, pending)
-        if room.closure and not standing.plan.observe_only:
-            return room.closure.code, NO_HOLD
-    micros = max(state.first_hold.micros - turn.spent_micros * state.whole_job, 0)
-    return None, room.cut(micros, state.first_hold.tokens)
 
 
 def _turn_answer(event: TurnRecorded) -> TurnAnswer:
@@ -213,24 +135,6 @@ def record_finish(
         usage = service.pricer.priced(tx, usage, tx.now)
     settle_finish(tx, service, payer, state, run, usage, body.outcome)
     return {"run": run_answer(account.stream, state, tx.now)}
-
-
-def settle_finish(
-    tx: Transaction,
-    service: Service,
-    payer: Payer,
-    state: RunState,
-    run: Run,
-    usage: Usage | None,
-    outcome: Outcome,
-) -> None:
-    account = payer.account
-    event = RunFinished(tx.now, run, usage, not state.usages, _pinned(state, usage), (), outcome)
-    _settle_budget(tx, service, state, usage)
-    claim, version = f"{claim_prefix(account.stream, run)}end", account.version + 1
-    payer.record(tx, payer.standing(tx, run.started_at), event, claim)
-    if state.status == "open":  # It had expired, so the account no longer follows it.
-        state.apply(version, event)
 
 
 def _finish_again(

@@ -11,7 +11,7 @@ from billing.payers import Payer
 from billing.records import Record, record_for
 from billing.rerouting import route_again
 from billing.service import Service
-from billing.settlement import settle_finish, settle_turn
+from billing.settling import settle_finish, settle_turn
 from billing.subscriptions import start_on_default_plan
 from billing.what_if.settings import Settings
 from billing.what_if.shadow import ShadowTransaction
