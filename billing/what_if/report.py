@@ -1,42 +1,18 @@
-"""Replays every account, and adds up how the proposal differs from what happened."""
+"""The answer: the figures of both sides, and the users whose verdicts differ."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
-from copy import copy
 from heapq import nsmallest
-from typing import Annotated, NotRequired
+from typing import NotRequired
 
-from pydantic import Field
 from typing_extensions import TypedDict
 
 from billing.accounts import named
 from billing.deciding import deciding_closure
-from billing.plan_files import parse_plans
-from billing.service import Service
-from billing.spend import Span
-from billing.what_if.members import Members
-from billing.what_if.money import at_list_prices, cost_of, revenue_of
-from billing.what_if.replay import AccountReplay, Pair
-from billing.what_if.settings import Timeline
-from billing.what_if.shadow import RecordedGuards, ShadowTransaction
-from ledger.events.money import StatementClosed
-from ledger.events.runs import Counted, RunRefused, charges_of
-from ledger.events.stripe import StripeItemIntended, StripeItemSeen
-from ledger.instants import rfc3339
-from ledger.log import Log, Placed
-from ledger.transaction import Transaction
-from projections.account import Account
-from projections.states import state_type
-from projections.windows import Window
+from ledger.events.runs import RunRefused
+from ledger.instants import Instant, rfc3339
+from ledger.log import Log
 
 MAX_USERS_LISTED = 1000
-
-
-class AskWhatIf(Span):
-    """The proposal holds for all of history. The span only picks what is counted."""
-
-    plans: Annotated[str, Field(min_length=1)]
-    """A plans file, as TOML."""
 
 
 class Figures(TypedDict):
@@ -72,35 +48,26 @@ class WhatIf(TypedDict):
     runsCutShort: int
 
 
-def what_if(
-    service: Service, ask: AskWhatIf, on_progress: Callable[[int, int], None] = lambda *_: None
-) -> WhatIf:
-    proposal = parse_plans(ask.plans)
-
-    def replay_all(tx: Transaction) -> WhatIf:
-        with service.log() as log:
-            head = log.head()
-            study = _Study(service, tx, log, head, Timeline(log, head, proposal), ask.window)
-            for stream, events in log.by_stream(head, lambda each: state_type(each) is Account):
-                study.replay(stream, events)
-                on_progress(study.events, head)
-            return study.answer()
-
-    return service.read(replay_all)
+def figures_of(revenue: Counter[str], cost: int) -> Figures:
+    dollars = revenue["usd"]
+    figures = Figures(revenueMicros=dollars, costMicros=cost, marginMicros=dollars - cost)
+    if others := {name: micros for name, micros in revenue.items() if micros and name != "usd"}:
+        figures["unconverted"] = others
+    return figures
 
 
-class _Users:
+class AffectedUsers:
     def __init__(self) -> None:
         self._by_id: dict[str, AffectedUser] = {}
 
-    def add(self, user: str, pair: Pair, refusal: RunRefused) -> None:
+    def add(self, user: str, started_at: Instant, refusal: RunRefused) -> None:
         if user not in self._by_id:
             closure = deciding_closure(refusal.closures)
             self._by_id[user] = {
                 "user": None,
                 "plan": refusal.run.plan,
                 "runs": 0,
-                "firstAt": rfc3339(pair.real.started_at),
+                "firstAt": rfc3339(started_at),
                 "allowance": closure.allowance if closure else None,
             }
         self._by_id[user]["runs"] += 1
@@ -116,93 +83,3 @@ class _Users:
             "users": len(users),
             "rows": [{**users[each], "user": named(names.get(each))["user"]} for each in listed],
         }
-
-
-class _Study:
-    def __init__(
-        self,
-        service: Service,
-        tx: Transaction,
-        log: Log,
-        head: int,
-        timeline: Timeline,
-        span: Window,
-    ) -> None:
-        self.events = 0
-        self._tx, self._log, self._head, self._timeline, self._span = tx, log, head, timeline, span
-        self._service = copy(service)
-        self._service.guards = self._guards = RecordedGuards()
-        self._counts: Counter[str] = Counter()
-        self._revenue: Counter[str] = Counter()
-        self._revenue_change: Counter[str] = Counter()
-        self._refused, self._admitted = _Users(), _Users()
-
-    def replay(self, stream: str, events: Iterable[Placed]) -> None:
-        shadow, real = ShadowTransaction(self._tx, stream), ShadowTransaction(self._tx, stream)
-        replay, members = AccountReplay(self._service, shadow), Members(self._log, self._head)
-        refusals: dict[int, RunRefused] = {}
-        for position, (_, version, event) in events:
-            settings = self._timeline.at(position)
-            self._service.pricer, self._guards.replaying = settings.pricer, event
-            members.position = position
-            replay.take(version, event, settings, members.get)
-            if isinstance(event, RunRefused):
-                refusals[event.run.number] = event
-            self._counts["cost"] += cost_of((event,), self._span)
-            # Both sides are drafted from their charges, so that neither depends on a closing.
-            moves_money = charges_of(event) if isinstance(event, Counted) else True
-            if moves_money and not isinstance(event, _OF_CLOSINGS):
-                real.account.version = version
-                real.account.apply(event)
-            self.events += 1
-        self._counts["proposed cost"] += cost_of(shadow.history, self._span)
-        self._add_revenue(real, shadow)
-        for pair in replay.pairs.values():
-            if pair.decision and self._span.start <= pair.real.started_at < self._span.end:
-                self._compare(pair.real.member or stream, pair, refusals.get(pair.real.number))
-
-    def _add_revenue(self, real: ShadowTransaction, shadow: ShadowTransaction) -> None:
-        today, span = self._timeline.at(self._head), self._span
-        real.now = shadow.now = self._tx.now
-        real.config, shadow.config = today.real, today.proposed
-        self._revenue.update(revenue_of(real, real.account, span))
-        self._revenue_change.update(revenue_of(shadow, at_list_prices(shadow.account), span))
-        self._revenue_change.subtract(revenue_of(real, at_list_prices(real.account), span))
-
-    def _compare(self, user: str, pair: Pair, real_refusal: RunRefused | None) -> None:
-        counts, was, now = self._counts, pair.real_offer, pair.offer
-        counts["runs"] += 1
-        counts["cut short"] += pair.is_cut_short
-        counts["unpriced"] += pair.is_unpriced
-        if was and now:
-            counts["moved"] += (was.cost_class, was.model) != (now.cost_class, now.model)
-        elif was and isinstance(pair.decision, RunRefused):
-            self._refused.add(user, pair, pair.decision)
-        elif now and real_refusal:
-            self._admitted.add(user, pair, real_refusal)
-
-    def answer(self) -> WhatIf:
-        counts, proposed = self._counts, self._revenue.copy()
-        proposed.update(self._revenue_change)
-        return {
-            "changedPlans": self._timeline.changed,
-            "runs": counts["runs"],
-            "actual": _figures(self._revenue, counts["cost"]),
-            "proposed": _figures(proposed, counts["proposed cost"]),
-            "refused": self._refused.answer(self._log),
-            "admitted": self._admitted.answer(self._log),
-            "movedRuns": counts["moved"],
-            "unpricedRuns": counts["unpriced"],
-            "runsCutShort": counts["cut short"],
-        }
-
-
-_OF_CLOSINGS = (StatementClosed, StripeItemIntended, StripeItemSeen)
-
-
-def _figures(revenue: Counter[str], cost: int) -> Figures:
-    dollars = revenue["usd"]
-    figures = Figures(revenueMicros=dollars, costMicros=cost, marginMicros=dollars - cost)
-    if others := {name: micros for name, micros in revenue.items() if micros and name != "usd"}:
-        figures["unconverted"] = others
-    return figures
