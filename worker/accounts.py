@@ -1,6 +1,5 @@
-"""The owner's home directory, with their accounts and their settings."""
+"""The owner's accounts and settings."""
 
-import os
 import re
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -15,18 +14,6 @@ from worker.adapter import Account
 from worker.files import locked, write_atomically
 
 _ID = re.compile(r"[a-z0-9][a-z0-9._-]{0,63}")  # It names files, on any file system.
-
-
-def home() -> Path:
-    return private_directory(Path(os.environ.get("RUNTAB_HOME") or Path.home() / ".runtab"))
-
-
-def private_directory(path: Path) -> Path:
-    try:
-        path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise InvalidRequest(f"cannot use {path} as runtab's home: {error.strerror}") from error
-    return path.absolute()
 
 
 class Settings(msgspec.Struct, rename="camel", forbid_unknown_fields=True):

@@ -1,4 +1,4 @@
-"""Small files that several processes share."""
+"""The owner's home directory, whose small files several processes share."""
 
 import fcntl
 import os
@@ -6,6 +6,20 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from ledger.errors import InvalidRequest
+
+
+def home() -> Path:
+    return private_directory(Path(os.environ.get("RUNTAB_HOME") or Path.home() / ".runtab"))
+
+
+def private_directory(path: Path) -> Path:
+    try:
+        path.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise InvalidRequest(f"cannot use {path} as runtab's home: {error.strerror}") from error
+    return path.absolute()
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -11,7 +11,8 @@ from ledger.errors import RuntabError
 from ledger.instants import now, rfc3339
 from router.machines import ProviderAccount, offers_of
 from router.offers import Offer
-from worker import accounts as owner
+from worker import files
+from worker.accounts import Accounts
 from worker.adapter import Account, Adapter, Available, Withheld
 from worker.execution import Execution, OnEvent, Outcome, Reservation
 from worker.judging import Judge
@@ -45,8 +46,8 @@ class Host:
     ) -> None:
         """With `allow_metered_keys` left out, the owner's setting decides."""
         self.adapters = {a.runtime: a for a in (built_in() if adapters is None else adapters)}
-        self.home = owner.private_directory(Path(home)) if home else owner.home()
-        self.accounts = owner.Accounts(self.home, self.adapters)
+        self.home = files.private_directory(Path(home)) if home else files.home()
+        self.accounts = Accounts(self.home, self.adapters)
         self.leases = FileLeases(self.home / "leases") if leases is None else leases
         self.judge = judge
         self._allow_metered_keys = allow_metered_keys

@@ -7,9 +7,8 @@ from typing import Protocol
 
 import msgspec
 
-from worker.accounts import private_directory
 from worker.family import Family
-from worker.files import locked, open_private, unlock
+from worker.files import locked, open_private, private_directory, unlock
 
 
 class Lease(Protocol):

@@ -34,7 +34,7 @@ def worker(
     from contextlib import suppress
 
     from api.cli.output import visible
-    from worker.accounts import home
+    from worker.files import home
     from worker.host import Host
     from worker.link.pairing import pair, stored_pairing
     from worker.link.worker import Worker
@@ -50,14 +50,10 @@ def worker(
         if code:
             tell("Paired. From now on, `runtab worker` needs no --server or --code.")
         tell(f"Prompts may use tools in {workspace}." if workspace else "Prompts get no tools.")
-        host = Host(
-            allow_metered_keys=allow_metered_keys
-        )  # The setting is for the owner's own tasks.
-        task = asyncio.create_task(
-            Worker(
-                host, pairing, tell, workspace=workspace, name=name, quotes=sys.stdout.isatty()
-            ).run()
-        )
+        # Only the option counts here. The stored setting is for the owner's own tasks.
+        host, quotes = Host(allow_metered_keys=allow_metered_keys), sys.stdout.isatty()
+        serving = Worker(host, pairing, tell, workspace=workspace, name=name, quotes=quotes)
+        task = asyncio.create_task(serving.run())
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             asyncio.get_running_loop().add_signal_handler(
                 number, lambda: task.cancelling() or task.cancel()
