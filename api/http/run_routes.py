@@ -53,28 +53,9 @@ def _start_status(answer: StartAnswer) -> tuple[int, Headers]:
     return STATUS_OF[error["code"]], retry_after(error)
 
 
-_LIMIT_REACHED = {
-    "code": "limit_reached",
-    "message": "The class app is closed: the allowance 'spend' has $5.00 of $5.00 used.",
-    "runId": "run_5f0c9a7e31b2d846_9",
-    "allowance": "spend",
-    "meter": "costMicros",
-    "limit": 5000000,
-    "used": 5000000,
-    "held": 0,
-    "resetsAt": "2027-02-15T09:30:00Z",
-    "retryAfterSeconds": 2678400,
-    "openClasses": ["user-hardware", "user-subscription", "user-key"],
-}
-_STARTS = [
-    {"user": "user-17", "estimateMicros": 50000, "tags": {"feature": "chat"}},
-    {"user": "user-17", "runtimes": [{"id": "claude", "class": "user-subscription"}]},
-]
-
-
 _NOT_OWN = {
     402: example(
-        {"error": _LIMIT_REACHED},
+        {"error": examples.LIMIT_REACHED},
         StartAnswer,
         "The plan closes every class that could serve.",
     ),
@@ -88,19 +69,14 @@ _NOT_OWN = {
 _DECIDED: dict[str, Any] = {
     "response_model": RunEnvelope,
     "response_description": "A runtime of the user's won.",
-    **documented(
-        {"run": examples.OWN_RUN},
-        "runs",
-        status=201,
-        more=_NOT_OWN,
-    ),
+    **documented({"run": examples.OWN_RUN}, "runs", status=201, more=_NOT_OWN),
 }
 
 
 @_lean("/v1/runs", _start_status, **_DECIDED)
 def start_run(
     service: Ledger,
-    body: Annotated[StartRun, Body(examples=_STARTS)],
+    body: Annotated[StartRun, Body(examples=examples.STARTS)],
     idempotency_key: IdempotencyKey = None,
 ) -> Command[StartAnswer]:
     """Checks the user's plan, picks whose compute serves the run, and takes a hold."""
@@ -147,16 +123,10 @@ def report_turn(
     return Command(decide, None, stream)
 
 
-_EVENTS = """\
-data: {"type": "status", "message": "Starting", "tier": "user-subscription", "runId": "run_…"}
-
-data: {"type": "text", "text": "Hello"}
-
-data: {"type": "usage", "usage": {"model": "claude-sonnet-4-5", "costClass": "user-subscription"}}
-
-"""
 _RELAYED = documented(None, "runs", more=_NOT_OWN)
-_RELAYED["responses"][200] = {"content": {"text/event-stream": {"example": _EVENTS}}}
+_RELAYED["responses"][200] = {
+    "content": {"text/event-stream": {"example": examples.RELAYED_EVENTS}}
+}
 
 
 @_lean(
@@ -197,7 +167,7 @@ def reroute_run(
 )
 def check_run(
     service: Ledger,
-    body: Annotated[StartRun, Body(examples=_STARTS)],
+    body: Annotated[StartRun, Body(examples=examples.STARTS)],
     idempotency_key: IdempotencyKey = None,
 ) -> Command[CheckAnswer]:
     """The verdict that starting this run would get, with no hold and no run."""
@@ -209,33 +179,13 @@ class RunDetailEnvelope(TypedDict):
     run: RunDetail
 
 
-_DETAIL = {
-    **examples.FINISHED_RUN,
-    "user": "user-17",
-    "plan": "pro",
-    "startedAt": "2027-01-15T09:30:00Z",
-    "decision": {
-        "order": ["user-subscription", "app"],
-        "planVersion": 1,
-        "candidates": [
-            {
-                "id": "app",
-                "class": "app",
-                "verdict": "chosen",
-                "reason": "app is the first class in the order that is on offer and open",
-            }
-        ],
-    },
-}
-
-
-@router.get("/v1/runs/{id}", **documented({"run": _DETAIL}, "runs", "read"))
+@router.get("/v1/runs/{id}", **documented({"run": examples.RUN_DETAIL}, "runs", "read"))
 def get_run(service: Ledger, id: str) -> RunDetailEnvelope:
     """A run, a refusal or a record, with the decision and the reasons for it."""
     return {"run": run_reports.get_run(service, id)}
 
 
-@router.get("/v1/runs", **documented({"runs": [_DETAIL], "nextCursor": None}, "read"))
+@router.get("/v1/runs", **documented({"runs": [examples.RUN_DETAIL], "nextCursor": None}, "read"))
 def list_runs(service: Ledger, query: Annotated[ListRuns, Query()]) -> RunPage:
     """Runs, refusals and records, newest first."""
     return run_reports.list_runs(service, query)
