@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AbstractContextManager, asynccontextmanager
 from functools import cache, partial
+from importlib import import_module
 from importlib.metadata import version
 
 from fastapi import FastAPI, Request, Response
@@ -105,6 +106,8 @@ def create_app(
 
     api.state.stripe_settings = stripe_settings(settings)
     api.state.stripe = cache(partial(Stripe, api.state.stripe_settings))
+    if api.state.stripe_settings.webhook_secrets:
+        import_module("stripe")  # Now, so that the first webhook does not hold up the event loop.
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -4,14 +4,15 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from threading import Lock
-from typing import Any
-
-import stripe
+from typing import TYPE_CHECKING, Any
 
 from billing.stripe.settings import StripeNotSetUp, StripeSettings
 from ledger.errors import RuntabError
 from ledger.instants import SECOND, Instant
 from router.money import Micros, minor_unit
+
+if TYPE_CHECKING:  # The SDK is slow to load, and a server without Stripe never needs it.
+    from stripe import StripeError
 
 API_VERSION = "2026-12-16.endive"
 
@@ -26,7 +27,7 @@ class StripeFailed(RuntabError):
 
     code = "stripe_failed"
 
-    def __init__(self, error: stripe.StripeError) -> None:
+    def __init__(self, error: "StripeError") -> None:
         self.status = error.http_status
         detail = (error.error.code, error.error.param) if error.error else ()
         self.summary = " ".join(
@@ -40,6 +41,8 @@ class Stripe:
     def __init__(self, settings: StripeSettings) -> None:
         if not settings.secret_key:
             raise StripeNotSetUp("this needs RUNTAB_STRIPE_SECRET_KEY")
+        import stripe
+
         stripe.enable_telemetry = False
         self.settings = settings
         # A failure is tried again from the ledger's queue, which outlives this process.
@@ -56,12 +59,14 @@ class Stripe:
     def call(
         self, method: Callable[..., Any], *ids: str, key: str | None = None, **params: Any
     ) -> Object:
+        from stripe import StripeError
+
         with self._pace:
             time.sleep(max(self._next_at - time.monotonic(), 0))
             self._next_at = time.monotonic() + 1 / self.settings.requests_per_second
         try:
             answer = method(*ids, params, {"idempotency_key": key} if key else None)
-        except stripe.StripeError as error:
+        except StripeError as error:
             raise StripeFailed(error) from None
         found: Object = answer.to_dict(for_json=True)
         return found

@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from pydantic_core import from_json
-from stripe import SignatureVerificationError, WebhookSignature
 
 from billing.stripe.settings import StripeSettings, hold_mode
 from ledger.errors import InvalidRequest, RuntabError
@@ -50,6 +49,8 @@ class BadWebhook(RuntabError):
 def verified(settings: StripeSettings, body: bytes, signature: str | None) -> dict[str, Any]:
     if not settings.webhook_secrets:
         raise BadWebhook("no signature can be checked without RUNTAB_STRIPE_WEBHOOK_SECRET")
+    from stripe import SignatureVerificationError, WebhookSignature
+
     for secret in settings.webhook_secrets:
         try:
             WebhookSignature.verify_header(
