@@ -1,13 +1,14 @@
 """Who met a 402, and what they did next."""
 
+from collections import Counter
 from typing import Any
 
 from typing_extensions import TypedDict
 
 from billing.accounts import named
 from billing.service import Service
-from billing.spend import Span
-from ledger.instants import rfc3339
+from billing.spend import PagedSpan
+from ledger.instants import Instant, rfc3339
 from projections.reports.tables import LIMITED, MILESTONES, OWN_COMPUTE, RUNS
 
 OUTCOMES = ("upgradedAt", "boughtCreditAt", "connectedAt")
@@ -35,35 +36,38 @@ class Conversion(TypedDict):
     rows: list[dict[str, Any]]
 
 
-def conversion_report(service: Service, ask: Span) -> Conversion:
+def conversion_report(service: Service, ask: PagedSpan) -> Conversion:
     """A row for each user, from their first 402 in the span. What followed may be later."""
     with service.reports.current() as session:
         found = session.query(_QUERY, *ask.window)
-    with service.log() as log:
-        names = log.names_of(row[0] for row in found)
-    rows: dict[str, dict[str, Any]] = {}
+    firsts: dict[str, tuple[str, Instant, list[Instant | None]]] = {}
+    refusals: Counter[str] = Counter()
     for member, plan, first, times, *outcomes in found:
-        if member not in rows:
-            rows[member] = {
-                **named(names.get(member)),
-                "plan": plan or None,
-                "firstRefusedAt": rfc3339(first),
-                "refusals": 0,
-                # Own compute that was in use before the 402 is no conversion.
-                **{
-                    name: rfc3339(at) if at is not None and at >= first else None
-                    for name, at in zip(OUTCOMES, outcomes, strict=True)
-                },
-            }
-        rows[member]["refusals"] += times
+        refusals[member] += times
+        if member not in firsts:
+            # Own compute that was in use before the 402 is no conversion.
+            firsts[member] = (plan, first, [at if at and at >= first else None for at in outcomes])
+    page = list(firsts.items())[ask.page]
+    with service.log() as log:
+        names = log.names_of(member for member, _ in page)
+    followed = [outcomes for _, _, outcomes in firsts.values() if any(outcomes)]
     upgraded, bought, connected = (
-        sum(bool(row[name]) for row in rows.values()) for name in OUTCOMES
+        sum(bool(outcomes[place]) for outcomes in followed) for place in range(len(OUTCOMES))
     )
     return {
-        "limited": len(rows),
-        "converted": sum(any(row[name] for name in OUTCOMES) for row in rows.values()),
+        "limited": len(firsts),
+        "converted": len(followed),
         "upgraded": upgraded,
         "boughtCredit": bought,
         "connected": connected,
-        "rows": list(rows.values()),
+        "rows": [
+            {
+                **named(names.get(member)),
+                "plan": plan or None,
+                "firstRefusedAt": rfc3339(first),
+                "refusals": refusals[member],
+                **{name: at and rfc3339(at) for name, at in zip(OUTCOMES, outcomes, strict=True)},
+            }
+            for member, (plan, first, outcomes) in page
+        ],
     }

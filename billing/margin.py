@@ -1,6 +1,8 @@
 """What was billed, less what the app's own compute cost."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from heapq import nsmallest
 from typing import Any, Literal
 
 from typing_extensions import TypedDict
@@ -10,67 +12,130 @@ from billing.credits import Amount
 from billing.reconcile.accepted import accepted_gaps
 from billing.revenue import review_accounts
 from billing.service import Service
-from billing.spend import Report, Span
+from billing.spend import PagedSpan, Report
 from ledger.errors import InvalidRequest
 from ledger.events.config import ExchangeRateSet
 from ledger.instants import Instant, rfc3339
 from ledger.transaction import Transaction
 from projections.config import config_of
-from projections.fields import Model, Time
+from projections.fields import Model, Text, Time
+from projections.reports.account_costs import account_costs
 from projections.reports.spend import SpendQuery, spend
 from projections.reports.tables import REVENUE
 from router.money import MICROS_PER_UNIT, Micros, divide_half_up
 
+_Key = str | None  # An account or a plan.
 
-class AskMargin(Span):
+
+class AskMargin(PagedSpan):
     group_by: Literal["user", "plan"] = "user"
     """By `user`, a team stands for its members."""
+    search: Text | None = None
+    """Keeps the users, teams or plans whose id contains this, in any case."""
 
 
-def margin_report(service: Service, ask: AskMargin) -> Report:
+class Margins(Report):
+    total: int
+    """How many rows there are on all pages."""
+
+
+def margin_report(service: Service, ask: AskMargin) -> Margins:
     """Thinnest margin first. A currency with no rate is listed apart, and leaves it unknown."""
     review_accounts(service)
+    costs, billed = _costs(service, ask), _billed(service, ask)
+    margins: dict[_Key, Micros | None] = {key: -cost for key, (_, cost) in costs.items()}
+    for key, amounts in billed.items():
+        is_known = amounts.keys() == {"usd"}
+        margins[key] = amounts["usd"] - costs.get(key, (0, 0))[1] if is_known else None
+    if ask.search:
+        margins = {key: margins[key] for key in _matching(service, ask, ask.search, margins)}
+
+    rows = [] if ask.search else _adjustments(service, ask)
+    total = len(margins) + len(rows)
+    for key, label in _labels(service, ask, _thinnest(margins, ask.page.stop)).items():
+        runs, cost = costs.get(key, (0, 0))
+        unconverted = billed.get(key, {})
+        dollars = unconverted.pop("usd", 0)
+        row = {**label, "runs": runs, "billedMicros": dollars, "costMicros": cost}
+        row["marginMicros"] = margins[key]
+        rows.append({**row, "unconverted": unconverted} if unconverted else row)
+    rows.sort(key=lambda row: (row["marginMicros"] is None, row["marginMicros"] or 0, str(row)))
+    return {"rows": rows[ask.page], "total": total}
+
+
+def _costs(service: Service, ask: AskMargin) -> Mapping[Any, tuple[int, Micros]]:
+    """Runs and cost."""
+    with service.reports.current() as session:
+        if ask.group_by == "user":
+            return account_costs(session, ask.window)
+        sums = spend(session, SpendQuery(["plan"], ask.window, classes=["app"]))
+    return {plan: (runs, cost) for (plan,), (runs, cost, *_) in sums.items()}
+
+
+def _billed(service: Service, ask: AskMargin) -> dict[_Key, dict[str, Micros]]:
+    """By currency."""
     rates = service.run(lambda tx: {k: dict(v) for k, v in config_of(tx).exchange_rates.items()})
     column = "account" if ask.group_by == "user" else "plan"
     with service.reports.current() as session:
-        costs = spend(session, SpendQuery([column], ask.window, classes=["app"]))
         revenue = session.query(
             f"SELECT {column}, currency, at, micros FROM {REVENUE} WHERE at >= ? AND at < ?",
             *ask.window,
         )
-    billed: dict[str | None, Counter[str]] = defaultdict(Counter)
-    for key, currency, at, micros in revenue:
-        billed[key or None].update(_converted(rates.get(currency, {}), at, currency, int(micros)))
+    billed: dict[_Key, dict[str, Micros]] = defaultdict(dict)
+    for key, currency, at, text in revenue:
+        micros = int(text)
+        if currency in rates:
+            currency, micros = _converted(rates[currency], at, currency, micros)
+        amounts = billed[key or None]
+        amounts[currency] = amounts.get(currency, 0) + micros
+    return billed
 
-    keys = [*{*billed, *(key for (key,) in costs)}]
+
+def _matching(service: Service, ask: AskMargin, search: str, keys: Collection[_Key]) -> list[str]:
+    part = search.casefold()
+    if ask.group_by == "plan":
+        return [plan for plan in keys if plan and part in plan.casefold()]
     with service.log() as log:
-        names = log.names_of(filter(None, keys)) if column == "account" else {}
-    rows = []
-    for key in keys:
-        runs, cost, *_ = costs.get((key,), (0, 0))
-        unconverted = dict(billed[key])
-        dollars = unconverted.pop("usd", 0)
-        row: dict[str, Any] = {"plan": key}
-        if column == "account":
-            row = {"user": None, "team": None, **named(names.get(key or ""))}
-        row |= {"runs": runs, "billedMicros": dollars, "costMicros": cost}
-        row["marginMicros"] = None if unconverted else dollars - cost
-        rows.append({**row, "unconverted": unconverted} if unconverted else row)
-    nobody = {"plan": None} if column == "plan" else {"user": None, "team": None}
-    for provider, gap in accepted_gaps(service, ask.window).items():
-        figures = {"runs": 0, "billedMicros": 0, "costMicros": gap, "marginMicros": -gap}
-        rows.append({**nobody, **figures, "adjustment": provider})
-    rows.sort(key=lambda row: (row["marginMicros"] is None, row["marginMicros"] or 0, str(row)))
-    return {"rows": rows}
+        return [
+            account
+            for name, account in log.directory()
+            if part in name.partition(":")[2].casefold() and account in keys
+        ]
+
+
+def _thinnest(margins: dict[_Key, Micros | None], count: int | None) -> list[_Key]:
+    """The first `count` keys and all that tie with the last, as names decide between those."""
+    known = [margin for margin in margins.values() if margin is not None]
+    if count is None or count > len(known):
+        return list(margins)
+    last = nsmallest(count, known)[-1]
+    return [key for key, margin in margins.items() if margin is not None and margin <= last]
+
+
+def _labels(service: Service, ask: AskMargin, keys: list[_Key]) -> dict[_Key, dict[str, Any]]:
+    if ask.group_by == "plan":
+        return {key: {"plan": key} for key in keys}
+    with service.log() as log:
+        names = log.names_of(filter(None, keys))
+    return {key: {"user": None, "team": None, **named(names.get(key or ""))} for key in keys}
+
+
+def _adjustments(service: Service, ask: AskMargin) -> list[dict[str, Any]]:
+    nobody = {"plan": None} if ask.group_by == "plan" else {"user": None, "team": None}
+    row = {**nobody, "runs": 0, "billedMicros": 0}
+    return [
+        {**row, "costMicros": gap, "marginMicros": -gap, "adjustment": provider}
+        for provider, gap in accepted_gaps(service, ask.window).items()
+    ]
 
 
 def _converted(
     rates: dict[Instant, Micros], at: Instant, currency: str, micros: Micros
-) -> dict[str, Micros]:
+) -> tuple[str, Micros]:
     since = max((since for since in rates if since <= at), default=None)
     if since is None:
-        return {currency: micros}
-    return {"usd": divide_half_up(micros * rates[since], MICROS_PER_UNIT)}
+        return currency, micros
+    return "usd", divide_half_up(micros * rates[since], MICROS_PER_UNIT)
 
 
 class PutRate(Model):

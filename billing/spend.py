@@ -15,7 +15,7 @@ from billing.accounts import TEAM, USER
 from billing.service import Service
 from ledger.errors import InvalidRequest
 from ledger.instants import Instant
-from projections.fields import Model, Text, Zone, parse_time
+from projections.fields import MAX_AMOUNT, Model, Text, Zone, parse_time
 from projections.reports.spend import GROUPS, TAG, SpendQuery, spend
 from projections.reports.tables import MEASURES
 from projections.windows import LIFETIME, Window
@@ -68,6 +68,17 @@ class Span(Model):
         if window.start > window.end:
             raise InvalidRequest("from: lies after to")
         return window
+
+
+class PagedSpan(Span):
+    limit: Annotated[int, Field(ge=1, le=MAX_AMOUNT)] | None = None
+    """The most rows to give. Left out, all of them."""
+    offset: Annotated[int, Field(ge=0, le=MAX_AMOUNT)] = 0
+    """How many rows to skip."""
+
+    @property
+    def page(self) -> slice:
+        return slice(self.offset, self.limit and self.offset + self.limit)
 
 
 class PayerSpan(Span):

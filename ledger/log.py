@@ -108,6 +108,14 @@ class Log:
             self._session.look_up(wanted, "account, name", DIRECTORY, "account = wanted.key")
         )
 
+    def directory(self) -> Iterator[tuple[str, str]]:
+        """Every name, with its account."""
+        statement = f"SELECT name, account FROM {DIRECTORY} WHERE name > ? ORDER BY 1 LIMIT {PAGE}"
+        last = ""
+        while page := self._session.query(statement, last):
+            yield from page
+            last = page[-1][0]
+
     def awake_until(self, machines: Iterable[str]) -> dict[str, int]:
         wanted = dict.fromkeys(machines)
         return dict(

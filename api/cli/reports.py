@@ -11,6 +11,7 @@ from api.cli.support import csv_option, on_ledger, parse, payer_options, span_op
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
+    from api.cli.support import Callback
     from billing.service import Service
 
 _GROUPS = click.option(
@@ -20,6 +21,11 @@ _GROUPS = click.option(
     metavar="GROUPS",
     help="Any of class,kind,user,team,plan,provider,model,day and tag.NAME [class].",
 )
+
+
+def _page_options(callback: Callback) -> Callback:
+    callback = click.option("--offset", type=int, help="Skip this many rows.")(callback)
+    return click.option("--limit", type=int, help="Show at most this many rows [all].")(callback)
 
 
 def _with_total(rows: list[dict[str, Any]], groups: Sequence[str]) -> list[dict[str, Any]]:
@@ -75,7 +81,9 @@ def savings(service: Service, csv: bool, **options: Any) -> None:
 
 @click.command()
 @click.option("--group-by", "groupBy", type=click.Choice(["user", "plan"]), help="[user]")
+@click.option("--search", metavar="TEXT", help="Only ids that contain this, in any case.")
 @span_options
+@_page_options
 @csv_option
 @on_ledger()
 def margin(service: Service, csv: bool, **options: Any) -> None:
@@ -83,27 +91,32 @@ def margin(service: Service, csv: bool, **options: Any) -> None:
     from api.cli.output import show_report, table
     from billing.margin import AskMargin, margin_report
 
-    answer = margin_report(service, parse(AskMargin, **options))
+    ask = parse(AskMargin, **options)
+    answer = margin_report(service, ask)
+    shown, total = len(answer["rows"]), answer["total"]
+    nothing = "No id matches." if ask.search else "Nothing was billed or spent in that span."
     hint = "Some revenue has no exchange rate; record one with `runtab prices rate`."
     show_report(
         answer,
         csv,
-        table(answer["rows"], "Nothing was billed or spent in that span."),
+        table(answer["rows"], "" if total else nothing),
+        f"Showing {shown:,} of {total:,}." if shown < total else "",
         hint if any("unconverted" in row for row in answer["rows"]) else "",
     )
 
 
 @click.command()
 @span_options
+@_page_options
 @csv_option
 @on_ledger()
 def conversion(service: Service, csv: bool, **options: Any) -> None:
     """Show who met a 402, and what they did next."""
     from api.cli.output import count, show_report, table
     from billing.conversion import conversion_report
-    from billing.spend import Span
+    from billing.spend import PagedSpan
 
-    answer = conversion_report(service, parse(Span, **options))
+    answer = conversion_report(service, parse(PagedSpan, **options))
     summary = (
         f"{count(answer['limited'], 'user')} met a 402: {answer['upgraded']:,} upgraded, "
         f"{answer['boughtCredit']:,} bought credit, {answer['connected']:,} connected own compute."

@@ -11,8 +11,8 @@ from api.http.routing import Handler, Ledger, documented, new_router
 from billing import alerts
 from billing.alerts import AlertList, ListAlerts
 from billing.conversion import Conversion, conversion_report
-from billing.margin import AskMargin, margin_report
-from billing.spend import AskSpend, Report, Span, savings_report, spend_report
+from billing.margin import AskMargin, Margins, margin_report
+from billing.spend import AskSpend, PagedSpan, Report, savings_report, spend_report
 from projections.fields import Model
 
 router = new_router("Reports")
@@ -31,7 +31,7 @@ class MarginQuery(AskMargin, Exportable):
     pass
 
 
-class ConversionQuery(Span, Exportable):
+class ConversionQuery(PagedSpan, Exportable):
     pass
 
 
@@ -76,7 +76,9 @@ def get_savings(service: Ledger, query: Annotated[SpendQuery, Query()]) -> Respo
 _MARGIN = {"runs": 12, "billedMicros": 20000000, "costMicros": 108000, "marginMicros": 19892000}
 
 
-@_report("/v1/margin", Report, {"rows": [{"user": "user-17", "team": None, **_MARGIN}]})
+@_report(
+    "/v1/margin", Margins, {"rows": [{"user": "user-17", "team": None, **_MARGIN}], "total": 1}
+)
 def get_margin(service: Ledger, query: Annotated[MarginQuery, Query()]) -> Response:
     """What was billed less the cost of `app`, thinnest first."""
     return _respond(margin_report(service, query), query)

@@ -1,8 +1,6 @@
 """Folds a page of events into the rows of runs and their totals."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 from msgspec.json import encode
 from msgspec.structs import astuple
@@ -21,19 +19,11 @@ from ledger.events.runs import (
 from ledger.instants import SECOND
 from ledger.storage.base import Session
 from ledger.usage import Usage
-from projections.reports.tables import (
-    DIMENSION_VALUES,
-    DIMENSIONS,
-    MEASURE_VALUES,
-    RUNS,
-    SLOT,
-    TOTALS,
-    Part,
-)
+from projections.reports.tables import RUNS, Part
+from projections.reports.totals import Row, update_totals
 
 _OUTSIZE = 2**32
 
-_Row = tuple[Any, ...]
 _Key = tuple[str, int, int, int]  # Account, run, version, call.
 
 
@@ -57,7 +47,7 @@ def fold_runs(session: Session, events: Sequence[Recorded]) -> None:
             _amend(parts, account, event)
     rows = [astuple(part) for part in parts.values()]
     session.insert(RUNS, rows)
-    _update_totals(session, rows, taken)
+    update_totals(session, rows, taken)
 
 
 def _report(parts: dict[_Key, Part], account: str, version: int, event: UsageReported) -> None:
@@ -112,7 +102,7 @@ def _set_usage(parts: dict[_Key, Part], account: str, run: Run, version: int, us
             part.apart = repr(key)
 
 
-def _take(session: Session, events: Sequence[Recorded]) -> list[_Row]:
+def _take(session: Session, events: Sequence[Recorded]) -> list[Row]:
     begun, wanted = set(), set()
     for account, version, event in events:
         if isinstance(event, (UsageReported, UsageAmended, RunDecided)):
@@ -123,16 +113,3 @@ def _take(session: Session, events: Sequence[Recorded]) -> list[_Row]:
                 part = event.version if isinstance(event, UsageAmended) and not event.first else 0
                 wanted.add((run.member or account, run.started_at, account, run.number, part))
     return session.take(RUNS, ("member", "at", "account", "run", "version"), list(wanted))
-
-
-def _update_totals(session: Session, added: list[_Row], removed: list[_Row]) -> None:
-    changes: dict[_Row, list[Sequence[int]]] = defaultdict(list)
-    for row in added:
-        changes[row[1] // SLOT * SLOT, *row[DIMENSION_VALUES]].append(row[MEASURE_VALUES])
-    for row in removed:
-        reversal = [-measure for measure in row[MEASURE_VALUES]]
-        changes[row[1] // SLOT * SLOT, *row[DIMENSION_VALUES]].append(reversal)
-    for row in session.take(TOTALS, ("at", *DIMENSIONS), list(changes)):
-        changes[row[: MEASURE_VALUES.start]].append(row[MEASURE_VALUES])
-    totals = [(*key, *map(sum, zip(*rows, strict=True))) for key, rows in changes.items()]
-    session.insert(TOTALS, [row for row in totals if any(row[MEASURE_VALUES])])

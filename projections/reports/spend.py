@@ -7,7 +7,8 @@ from zoneinfo import ZoneInfo
 
 from ledger.instants import Instant, to_datetime
 from ledger.storage.base import Session
-from projections.reports.tables import MEASURES, RUNS, SLOT, TOTALS
+from projections.reports.tables import MEASURES, RUNS, SLOT, TAG_TOTALS, TOTALS
+from projections.reports.totals import has_totals
 from projections.windows import Window, calendar_window
 
 GROUPS = ("class", "kind", "user", "team", "plan", "provider", "model", "day")
@@ -16,8 +17,15 @@ TAG = "tag."
 _PAYERS = {
     "user": "member",
     "team": "CASE WHEN account <> member THEN account END",
-    "account": "account",
 }
+
+# Runs without the tag are all runs less those with it. One statement sees both at one moment.
+_BY_TAG = f"""(
+    SELECT at, class, apart, NULL AS label, {", ".join(MEASURES)} FROM {TOTALS}
+    UNION ALL SELECT at, class, apart, label, {", ".join(MEASURES)} FROM {TAG_TOTALS} WHERE name = ?
+    UNION ALL SELECT at, class, apart, NULL, {", ".join(f"-{name}" for name in MEASURES)}
+    FROM {TAG_TOTALS} WHERE name = ?
+) by_tag"""
 
 Sums = dict[tuple[str | None, ...], list[int]]  # MEASURES, by the values of the groups.
 
@@ -32,15 +40,30 @@ class SpendQuery:
     classes: Sequence[str] = ()
 
     @property
-    def needs_single_runs(self) -> bool:
-        by_payer = any(group in _PAYERS or group.startswith(TAG) for group in self.groups)
-        return bool(self.member or self.team or by_payer)
+    def tags(self) -> list[str]:
+        return [group.removeprefix(TAG) for group in self.groups if group.startswith(TAG)]
 
 
 def spend(session: Session, query: SpendQuery) -> Sums:
+    table = _best_table(session, query)
+    sums = _spend(session, query, table)
+    # A tag may have lost its totals meanwhile.
+    return sums if _best_table(session, query) == table else _spend(session, query, RUNS)
+
+
+def _best_table(session: Session, query: SpendQuery) -> str:
+    if query.member or query.team or _PAYERS.keys() & query.groups:
+        return RUNS
+    if not query.tags:
+        return TOTALS
+    is_alone = len({*query.groups} - {"day", "class"}) == 1
+    return _BY_TAG if is_alone and has_totals(session, query.tags[0]) else RUNS
+
+
+def _spend(session: Session, query: SpendQuery, best: str) -> Sums:
     sums: Sums = {}
     for day, window in _days(session, query):
-        for table, part in _sources(query, window):
+        for table, part in _sources(best, window):
             for row in _add_up(session, query, table, part, day):
                 key = tuple(value or None for value in row[: len(query.groups)])
                 measures = [int(value) for value in row[-len(MEASURES) :]]
@@ -65,13 +88,13 @@ def _days(session: Session, query: SpendQuery) -> Iterator[tuple[str, Window]]:
         start = day.end
 
 
-def _sources(query: SpendQuery, window: Window) -> list[tuple[str, Window]]:
+def _sources(table: str, window: Window) -> list[tuple[str, Window]]:
     """Whole slots come from the totals, and only the ragged ends from single runs."""
     first, last = -(-window.start // SLOT) * SLOT, window.end // SLOT * SLOT
-    if query.needs_single_runs or first >= last:
+    if table == RUNS or first >= last:
         return [(RUNS, window)]
     ends = [Window(window.start, first), Window(last, window.end)]
-    return [(TOTALS, Window(first, last)), *((RUNS, end) for end in ends if end.start < end.end)]
+    return [(table, Window(first, last)), *((RUNS, end) for end in ends if end.start < end.end)]
 
 
 def _where(query: SpendQuery, window: Window) -> tuple[str, list[Instant | str]]:
@@ -94,12 +117,16 @@ def _add_up(
         if group == "day":
             columns.append("CAST(? AS text)")
             values.append(day)
+        elif group.startswith(TAG) and table == _BY_TAG:
+            columns.append("label")
         elif group.startswith(TAG):
             columns.append(session.json_field.format("tags"))
             values.append(group.removeprefix(TAG))
         else:
             columns.append(_PAYERS.get(group, group))
     columns.append("apart")
+    if table == _BY_TAG:
+        values += query.tags * 2
     where, bounds = _where(query, window)
     return session.query(
         f"SELECT {', '.join(columns)}, {', '.join(f'sum({name})' for name in MEASURES)} "

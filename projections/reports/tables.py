@@ -2,12 +2,14 @@
 
 from msgspec import Struct
 
-from ledger.instants import MINUTE, Instant
+from ledger.instants import DAY, MINUTE, Instant
 from ledger.storage.base import Session, run_all
 
-FOLLOWER = "reports.1"
+FOLLOWER = "reports.2"
 RUNS = "runtab_runs"
 TOTALS = "runtab_totals"
+TAGS = "runtab_tags"
+TAG_TOTALS = "runtab_tag_totals"
 ACCOUNTS = "runtab_accounts"
 REVENUE = "runtab_revenue"
 MILESTONES = "runtab_milestones"
@@ -17,8 +19,10 @@ STRIPE_WORK = "runtab_stripe_work"
 ANCHOR = "runtab_anchor"
 
 SLOT = 15 * MINUTE  # Every time zone's day starts on a quarter of an hour.
+ERA = 32 * DAY  # So a month's report reads two eras at most, however long the history.
 
 DIMENSIONS = ("class", "kind", "plan", "provider", "model", "apart")
+TAG_KEY = ("name", "at", "label", "class", "apart")
 MEASURES = (
     "runs",
     "cost_micros",
@@ -74,6 +78,7 @@ MEASURE_VALUES = slice(-len(MEASURES), None)
 UNREPORTED = "tier = 'app' AND reported = 0 AND status IN ('open', 'completed')"
 HOLDING = "tier = 'app' AND held_micros > 0"
 LIMITED = "((status = 'refused' AND tier IS NOT NULL) OR observed = 1)"  # Met a 402.
+APP_USAGE = f"class = 'app' AND ({' OR '.join(f'{name} <> 0' for name in MEASURES)})"
 OWN_COMPUTE = "tier <> 'app' AND status <> 'refused'"
 
 
@@ -85,6 +90,8 @@ def recreate(session: Session) -> None:
     for table in (
         RUNS,
         TOTALS,
+        TAGS,
+        TAG_TOTALS,
         ACCOUNTS,
         REVENUE,
         MILESTONES,
@@ -108,6 +115,8 @@ def recreate(session: Session) -> None:
             f"CREATE INDEX runtab_runs_holding ON {RUNS} (expires_at) WHERE {HOLDING}",
             f"CREATE INDEX runtab_runs_limited ON {RUNS} (at) WHERE {LIMITED}",
             f"CREATE INDEX runtab_runs_own ON {RUNS} (member, at) WHERE {OWN_COMPUTE}",
+            f"CREATE INDEX runtab_runs_costs ON {RUNS}"
+            f" ((at / {ERA}), apart, account, at, runs, cost_micros) WHERE {APP_USAGE}",
             # When each account's statements next need a look, and the version that asked for it.
             f"CREATE TABLE {ACCOUNTS} (account {text} PRIMARY KEY, version bigint, due_at bigint)",
             f"CREATE INDEX runtab_accounts_due ON {ACCOUNTS} (due_at)",
@@ -127,6 +136,10 @@ def recreate(session: Session) -> None:
             f"CREATE INDEX runtab_stripe_due ON {STRIPE_WORK} (due_at) WHERE due_at IS NOT NULL",
             f"CREATE TABLE {TOTALS} (at bigint, {dimensions}, {measures},"
             f" PRIMARY KEY (at, {', '.join(DIMENSIONS)}))",
+            # The values that a tag has had, as JSON, or NULL once they are too many for totals.
+            f"CREATE TABLE {TAGS} (name {text} PRIMARY KEY, seen {text})",
+            f"CREATE TABLE {TAG_TOTALS} (name {text}, at bigint, label {text}, class {text},"
+            f" apart {text}, {measures}, PRIMARY KEY ({', '.join(TAG_KEY)}))",
             f"CREATE TABLE {ANCHOR} (follower {text}, hash {text})",
             f"INSERT INTO {ANCHOR} VALUES ('{FOLLOWER}', '')",
         ],
