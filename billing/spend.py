@@ -15,11 +15,12 @@ from billing.accounts import TEAM, USER
 from billing.service import Service
 from ledger.errors import InvalidRequest
 from ledger.instants import Instant
-from projections.fields import MAX_AMOUNT, Model, Text, Zone, parse_time
+from projections.fields import Model, Text, Zone, parse_time
 from projections.reports.spend import GROUPS, TAG, SpendQuery, spend
 from projections.reports.tables import MEASURES
 from projections.windows import LIFETIME, Window
 from router.classes import DEFAULT_ORDER
+from router.money import MAX_AMOUNT
 
 MAX_GROUPS = 12
 
