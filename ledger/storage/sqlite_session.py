@@ -49,10 +49,11 @@ class SQLiteSession(Session):
 
     def insert(self, table: str, rows: Sequence[Sequence[object]]) -> None:
         # Many rows in a statement, as `executemany` gives up the interpreter lock for each one.
+        # A failure ends the whole transaction, so OR FAIL spares each statement its own journal.
         for start in range(0, len(rows), _ROWS_PER_STATEMENT):
             part = rows[start : start + _ROWS_PER_STATEMENT]
             values = ",".join([f"({','.join('?' * len(part[0]))})"] * len(part))
-            self._cursor.execute(f"INSERT INTO {table} VALUES {values}", [*chain(*part)])
+            self._cursor.execute(f"INSERT OR FAIL INTO {table} VALUES {values}", [*chain(*part)])
 
     def take(
         self, table: str, columns: Sequence[str], keys: Sequence[Sequence[str | int]]
