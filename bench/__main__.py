@@ -16,6 +16,7 @@ from bench import (
     relay,
     runs,
     stripe,
+    survey,
     typescript_client,
     workloads,
 )
@@ -35,6 +36,7 @@ BENCHMARKS = {
         workloads,
         python_client,
         typescript_client,
+        survey,
     )
     for each in module.BENCHMARKS
 }
