@@ -59,8 +59,9 @@ def everyday(watch, folder):
 
 def whole_ledger(watch, empty_db, folder):
     """These have to read every event or every account."""
-    watch.run("plans migrate pro")
-    watch.run("margin --group-by plan")  # After a migration, it looks at every account.
+    for plan in ("pro", "free"):
+        watch.run(f"plans migrate {plan}")
+        watch.run(f"margin --search {plan}")  # Waits for the accounts that the migration touches.
     for command in ("verify", "replay", "export {file}", "rebuild"):
         watch.run(command, file=folder / "export")
     watch.run("restore {file}", empty_db, file=folder / "export")

@@ -11,7 +11,7 @@ from ledger.events.runs import Counted
 from ledger.events.stripe import StripeInvoiceSeen
 from ledger.instants import NEVER, Instant
 from ledger.storage.base import Session
-from projections.reports.tables import ACCOUNTS, MILESTONES, OUTBOX, REVENUE
+from projections.reports.tables import ACCOUNTS, FREE_PLANS, MILESTONES, OUTBOX, REVENUE
 
 RevenueRow = tuple[str, int, Instant, str, str, str]
 
@@ -29,6 +29,7 @@ def revenue_rows(
 def fold_accounts(session: Session, events: Sequence[Recorded]) -> None:
     due: dict[str, tuple[int, Instant]] = {}
     milestones: list[tuple[str, str, Instant]] = []
+    free_plans = {plan for (plan,) in session.query(f"SELECT plan FROM {FREE_PLANS}")}
     for account, version, event in events:
         if isinstance(event, Counted):
             if event.charges:
@@ -40,6 +41,9 @@ def fold_accounts(session: Session, events: Sequence[Recorded]) -> None:
                     version,
                     0 if event.term.priced else due.get(account, (0, NEVER))[1],
                 )
+                if (plan := event.term.plan) and not event.term.priced and plan not in free_plans:
+                    free_plans.add(plan)
+                    session.insert(FREE_PLANS, [(plan,)])
                 if event.upgrade:
                     milestones.append((account, "upgraded", event.at))
             case CreditGranted() | CreditRevoked() | StripeInvoiceSeen():
@@ -51,7 +55,8 @@ def fold_accounts(session: Session, events: Sequence[Recorded]) -> None:
                 session.insert(
                     REVENUE, revenue_rows(account, event.currency, event.lines, closed=True)
                 )
-            case PlanMigrated():
+            # A new price starts at a renewal, when an account with a price gets a look anyway.
+            case PlanMigrated() if event.plan in free_plans:
                 due = {each: (at_version, 0) for each, (at_version, _) in due.items()}
                 session.query(f"UPDATE {ACCOUNTS} SET due_at = 0")
             case AlertRaised():

@@ -5,12 +5,13 @@ from msgspec import Struct
 from ledger.instants import DAY, MINUTE, Instant
 from ledger.storage.base import Session, run_all
 
-FOLLOWER = "reports.2"
+FOLLOWER = "reports.3"
 RUNS = "runtab_runs"
 TOTALS = "runtab_totals"
 TAGS = "runtab_tags"
 TAG_TOTALS = "runtab_tag_totals"
 ACCOUNTS = "runtab_accounts"
+FREE_PLANS = "runtab_free_plans"
 REVENUE = "runtab_revenue"
 MILESTONES = "runtab_milestones"
 OUTBOX = "runtab_outbox"
@@ -93,6 +94,7 @@ def recreate(session: Session) -> None:
         TAGS,
         TAG_TOTALS,
         ACCOUNTS,
+        FREE_PLANS,
         REVENUE,
         MILESTONES,
         OUTBOX,
@@ -120,6 +122,8 @@ def recreate(session: Session) -> None:
             # When each account's statements next need a look, and the version that asked for it.
             f"CREATE TABLE {ACCOUNTS} (account {text} PRIMARY KEY, version bigint, due_at bigint)",
             f"CREATE INDEX runtab_accounts_due ON {ACCOUNTS} (due_at)",
+            # Plans that an account has been on without a price.
+            f"CREATE TABLE {FREE_PLANS} (plan {text} PRIMARY KEY)",
             f"CREATE TABLE {REVENUE} (account {text}, closed integer, at bigint, plan {text},"
             f" currency {text}, micros {text})",  # Text, as a line may not fit in 64 bits.
             f"CREATE INDEX runtab_revenue_by_account ON {REVENUE} (account, closed)",

@@ -36,6 +36,19 @@ def test_margin_is_billed_less_app_cost_through_closing_and_rebuild(api, clock):
     assert margins(api, "plan") == expected
 
 
+@pytest.mark.parametrize(("before", "expected"), [(0, 30), (10, 40)])
+def test_margin_has_a_migrated_price_from_the_next_renewal(api, clock, before, expected):
+    api.plan(price=price(before))
+    api.user()
+    clock.advance(days=5)
+    earlier = margins(api)
+    api.plan(price=price(30))
+    ok(api.post("/v1/plans/free/migrate"))
+    assert margins(api) == earlier
+    clock.advance(days=27)
+    assert margins(api) == [("u", expected * DOLLAR)]
+
+
 def test_other_currency_counts_only_at_a_recorded_rate(api):
     api.plan(price=price(10, currency="eur"))
     api.run(DOLLAR)
