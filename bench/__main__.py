@@ -1,4 +1,4 @@
-"""python -m bench [NAME...] runs the named benchmarks, or all of them."""
+"""python -m bench [NAME...] runs the named benchmarks, or all but the surveys."""
 
 import shutil
 import sys
@@ -17,6 +17,7 @@ from bench import (
     relay,
     runs,
     stripe,
+    survey,
     typescript_client,
     workloads,
 )
@@ -37,6 +38,7 @@ BENCHMARKS = {
         workloads,
         python_client,
         typescript_client,
+        survey,
     )
     for each in module.BENCHMARKS
 }
@@ -46,7 +48,9 @@ if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
 if not (postgres.is_installed() and shutil.which("wrk")):
     sys.exit("The benchmarks need PostgreSQL and wrk (Debian: apt-get install postgresql wrk).")
 
-for name in sys.argv[1:] or BENCHMARKS:
+for name in sys.argv[1:] or [
+    name for name, each in BENCHMARKS.items() if each not in survey.BENCHMARKS
+]:
     with postgres.Cluster() as cluster, tempfile.TemporaryDirectory() as folder:
         cluster.age()
         BENCHMARKS[name](cluster, Path(folder))

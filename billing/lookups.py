@@ -1,5 +1,7 @@
 """Finds names for a person to choose from."""
 
+from collections import Counter
+
 from msgspec.json import decode
 
 from billing.accounts import named
@@ -8,6 +10,7 @@ from billing.spend import Span
 from projections.reports.tables import RUNS
 
 _RUNS_SAMPLED = 1000
+_MOST_VALUES = 100  # A tag with more is an id, which no chart can show.
 
 
 def search_accounts(service: Service, part: str, limit: int) -> list[dict[str, str | None]]:
@@ -24,4 +27,6 @@ def recent_tag_names(service: Service, span: Span) -> list[str]:
             *span.window,
             _RUNS_SAMPLED,
         )
-    return sorted({name for (tags,) in set(rows) if tags for name in decode(tags)})
+    pairs = {pair for (tags,) in set(rows) if tags for pair in decode(tags).items()}
+    values = Counter(name for name, _ in pairs)
+    return sorted(name for name, count in values.items() if count <= _MOST_VALUES)

@@ -5,7 +5,7 @@ from typing import NotRequired, cast
 from typing_extensions import TypedDict
 
 from ledger.events.runs import Closure, RunDecided
-from ledger.instants import rfc3339
+from ledger.instants import in_words
 from router.classes import CostClass, Kind
 from router.money import format_money
 from router.offers import Offer
@@ -81,7 +81,7 @@ def closure_reason(closure: Closure) -> str:
     if closure.needed:
         reason += f", and this run needs {amount(meter, closure.needed)}"
     if closure.resets_at:
-        reason += f"; it resets at {rfc3339(closure.resets_at)}"
+        reason += f"; it resets at {in_words(closure.resets_at)}"
     return reason
 
 
@@ -94,7 +94,7 @@ def candidate_reason(event: RunDecided, candidate: Candidate) -> str:
         by_request = event.ask.classes is not None and offer.cost_class not in event.ask.classes
         return f"the {'request' if by_request else 'plan'}'s route leaves out {offer.cost_class}"
     reason = ranking_reason(candidate, event.decision, event.ask.wishes)
-    return f"{reason} until {rfc3339(offer.until)}" if offer.until else reason
+    return f"{reason} until {in_words(offer.until)}" if offer.until else reason
 
 
 def offer_names(offer: Offer) -> OfferNames:

@@ -20,6 +20,7 @@ from projections.reports.spend import GROUPS, TAG, SpendQuery, spend
 from projections.reports.tables import MEASURES
 from projections.windows import LIFETIME, Window
 from router.classes import DEFAULT_ORDER
+from router.money import MAX_AMOUNT
 
 MAX_GROUPS = 12
 
@@ -68,6 +69,17 @@ class Span(Model):
         if window.start > window.end:
             raise InvalidRequest("from: lies after to")
         return window
+
+
+class PagedSpan(Span):
+    limit: Annotated[int, Field(ge=1, le=MAX_AMOUNT)] | None = None
+    """The most rows to give. Left out, all of them."""
+    offset: Annotated[int, Field(ge=0, le=MAX_AMOUNT)] = 0
+    """How many rows to skip."""
+
+    @property
+    def page(self) -> slice:
+        return slice(self.offset, self.limit and self.offset + self.limit)
 
 
 class PayerSpan(Span):

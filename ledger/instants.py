@@ -34,3 +34,8 @@ def to_datetime(instant: Instant, zone: tzinfo = UTC) -> datetime:
 @lru_cache(maxsize=256)  # The requests of one group share their instants.
 def rfc3339(instant: Instant) -> str:
     return to_datetime(instant).isoformat().replace("+00:00", "Z")
+
+
+def in_words(instant: Instant) -> str:
+    """For a sentence about when to come back, so it rounds up."""
+    return f"{to_datetime(instant + -instant % SECOND):%Y-%m-%d %H:%M:%S} UTC"

@@ -153,6 +153,14 @@ class Log:
         )
         return [name for (name,) in found]
 
+    def directory(self) -> Iterator[tuple[str, str]]:
+        """Every name, with its account."""
+        statement = f"SELECT name, account FROM {DIRECTORY} WHERE name > ? ORDER BY 1 LIMIT {PAGE}"
+        last = ""
+        while page := self._session.query(statement, last):
+            yield from page
+            last = page[-1][0]
+
     def awake_until(self, machines: Iterable[str]) -> dict[str, int]:
         wanted = dict.fromkeys(machines)
         return dict(

@@ -4,7 +4,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ledger.errors import InvalidRequest
-from ledger.instants import now, rfc3339
+from ledger.instants import in_words, now
 from router.classes import DEFAULT_ORDER
 from router.machines import offers_of
 from router.offers import Offer, Pins
@@ -55,7 +55,7 @@ class Choice(Struct, frozen=True):
             return Refused("unavailable", unmet)
         reasons = [
             f"{each.offer.account}: {ranking_reason(each, self.decision, self.wishes)}"
-            + (f" until {rfc3339(each.offer.until)}" if each.offer.until else "")
+            + (f" until {in_words(each.offer.until)}" if each.offer.until else "")
             for each in {each.offer.account: each for each in self.decision}.values()
         ]
         reasons += [f"{a.id}: {w.reason} ({w.fix})" for a, w in self.survey.withheld.items()]

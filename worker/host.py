@@ -8,7 +8,7 @@ from typing import Any, Literal
 from msgspec import Struct
 
 from ledger.errors import RuntabError
-from ledger.instants import now, rfc3339
+from ledger.instants import in_words, now
 from router.machines import ProviderAccount, offers_of
 from router.offers import Offer
 from worker import files
@@ -97,7 +97,7 @@ class Host:
         # Read under the lease, as the run before may have just used up the quota.
         if until := self._blocked_until(account_id):
             reservation.release()
-            message = f"the quota of {account_id} is used up until {rfc3339(until)}"
+            message = f"the quota of {account_id} is used up until {in_words(until)}"
             raise Refused("unavailable", message)
         if reservation.lease is None:
             raise Refused("busy", f"another run has the lease of the account {account_id}")

@@ -4,13 +4,12 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from api.dashboard.dates import DateRange, Dates
+from api.dashboard.dates import Dates
 from api.dashboard.forms import checked
 from api.dashboard.rendering import render
 from api.http.routing import Ledger
 from billing.lookups import search_accounts
 from billing.margin import AskMargin, margin_report
-from billing.service import Service
 from projections.fields import Model, Text
 
 router = APIRouter()
@@ -31,7 +30,9 @@ def accounts(
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
 ) -> Response:
     search = checked(_Search, {"search": search.strip()}).search
-    rows, total = _page_of_margins(service, dates, search, offset)
+    ask = checked(AskMargin, {**dates.span, "search": search, "limit": PAGE, "offset": offset})
+    report = margin_report(service, ask)
+    rows, total = report["rows"], report["total"]
     shown = {(row["user"], row["team"]) for row in rows}
     others = [
         each
@@ -41,12 +42,3 @@ def accounts(
     ]
     context: dict[str, Any] = {"rows": rows, "total": total, "offset": offset, "size": PAGE}
     return render(request, "accounts.html", search=search, others=others, **context)
-
-
-def _page_of_margins(
-    service: Service, dates: DateRange, search: str, offset: int
-) -> tuple[list[dict[str, Any]], int]:
-    # TODO: pass search, limit and offset to AskMargin once it takes them.
-    rows = margin_report(service, checked(AskMargin, dates.span))["rows"]
-    rows = [row for row in rows if search.lower() in (row["user"] or row["team"] or "").lower()]
-    return rows[offset : offset + PAGE], len(rows)

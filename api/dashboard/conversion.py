@@ -4,13 +4,12 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from api.dashboard.dates import DateRange, Dates
+from api.dashboard.dates import Dates
 from api.dashboard.forms import checked
 from api.dashboard.rendering import render
 from api.http.routing import Ledger
-from billing.conversion import Conversion, conversion_report
-from billing.service import Service
-from billing.spend import Span
+from billing.conversion import conversion_report
+from billing.spend import PagedSpan
 
 router = APIRouter()
 
@@ -24,11 +23,6 @@ def conversion(
     dates: Dates,
     offset: Annotated[int, Query(ge=0, le=10**9)] = 0,
 ) -> Response:
-    report = _page_of_report(service, dates, offset)
+    ask = checked(PagedSpan, {**dates.span, "limit": PAGE_SIZE, "offset": offset})
+    report = conversion_report(service, ask)
     return render(request, "conversion.html", report=report, offset=offset, size=PAGE_SIZE)
-
-
-def _page_of_report(service: Service, dates: DateRange, offset: int) -> Conversion:
-    """Slices here until the report takes `limit` and `offset`."""
-    report = conversion_report(service, checked(Span, dates.span))
-    return {**report, "rows": report["rows"][offset : offset + PAGE_SIZE]}

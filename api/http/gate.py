@@ -18,25 +18,18 @@ from starlette.websockets import WebSocket
 
 from api.dashboard.site import Site
 from api.http.access import Access
+from api.http.bodies import read_body, replaying
 from api.http.errors import Headers, error_answer
 from api.http.metrics import Metrics
 from api.relay.hub import Hub
 from billing.keys import Scopes, require
 from billing.machines.relayed import RelayRun
 from billing.service import Service
-from ledger.errors import InvalidRequest, LedgerUnavailable, NotFound, RuntabError, TooLarge
+from ledger.errors import InvalidRequest, LedgerUnavailable, NotFound, RuntabError
 from ledger.transaction import Command
 from projections.fields import invalid
 from worker.link.messages import CONNECT_PATH
 
-MAX_BODY_BYTES = 1 << 20
-LARGER_BODIES = {
-    "/v1/usage": 32 << 20,
-    "/api/v1/events": 32 << 20,
-    "/v1/reconciliations": 32 << 20,
-    "/v1/snapshots": 16 << 20,
-    "/bills": 32 << 20,
-}
 OPEN_PATHS = {"/healthz", "/readyz", "/v1/stripe/webhook", "/v1/machine/pair"}
 MACHINE_PATHS = "/v1/machine/"
 
@@ -106,7 +99,7 @@ class Gate:
         if answer is None:
             try:
                 counting = partial(self._count, scope, send)
-                return await self._app(scope, _replay(body, receive), counting)
+                return await self._app(scope, replaying(body, receive), counting)
             finally:
                 if needs_place:
                     self._places.release()
@@ -123,13 +116,12 @@ class Gate:
         counting = partial(self._count, scope, send)
         try:
             await self._site.let_in(scope)
-            limit = LARGER_BODIES.get(scope["path"], MAX_BODY_BYTES)
-            body = await _read_body(receive, headers, limit)
+            body = await read_body(receive, headers, scope["path"])
             await self._take_place()
         except Exception as error:
             return await self._site.refusal(scope, error)(scope, receive, counting)
         try:
-            return await self._site.app(scope, _replay(body, receive), counting)
+            return await self._site.app(scope, replaying(body, receive), counting)
         finally:
             self._places.release()
 
@@ -176,7 +168,7 @@ class Gate:
         try:
             if scope["query_string"]:
                 raise InvalidRequest("query: this route takes its fields in the body")
-            content = await _read_body(receive, headers, MAX_BODY_BYTES)
+            content = await read_body(receive, headers, route.path)
             try:
                 body = route.body.model_validate_json(content or b"{}")
             except ValidationError as error:
@@ -201,31 +193,4 @@ class Gate:
                 scope["key_scope"] = await self.access.scope(authorization)
         # `curl -d` calls its body a form.
         scope["headers"] = [*(each for each in scope["headers"] if each[0] != _JSON[0]), _JSON]
-        return await _read_body(receive, headers, LARGER_BODIES.get(path, MAX_BODY_BYTES))
-
-
-async def _read_body(receive: Receive, headers: dict[bytes, bytes], limit: int) -> bytes:
-    chunks, size = [], 0
-    declared = int(headers.get(b"content-length", 0))
-    while declared <= limit:
-        message = await receive()
-        if message["type"] == "http.disconnect":
-            raise InvalidRequest("body: the connection closed before it was complete")
-        chunks.append(message["body"])
-        if (size := size + len(message["body"])) > limit:
-            break
-        if not message.get("more_body"):
-            return b"".join(chunks)
-    raise TooLarge(f"body: is larger than {limit >> 20} MiB")
-
-
-def _replay(body: bytes, receive: Receive) -> Receive:
-    unread: list[Message] = [{"type": "http.request", "body": body}]
-
-    async def first() -> Message:
-        return unread.pop()
-
-    def replay() -> Awaitable[Message]:
-        return first() if unread else receive()
-
-    return replay
+        return await read_body(receive, headers, path)

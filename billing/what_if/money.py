@@ -42,7 +42,8 @@ def revenue_of(tx: Transaction, account: Account, span: Window) -> Counter[str]:
         rates = config_of(tx).exchange_rates
         for _, _, at, _, currency, micros in open_rows(tx, account):
             if span.start <= at < span.end:
-                revenue.update(converted(rates.get(currency, {}), at, currency, int(micros)))
+                currency, amount = converted(rates.get(currency, {}), at, currency, int(micros))
+                revenue[currency] += amount
     return revenue
 
 

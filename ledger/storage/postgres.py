@@ -1,6 +1,6 @@
 """The log in PostgreSQL, for any number of processes.
 
-No state is kept on a connection, so a pooler in transaction mode can sit in between.
+No answer depends on the state of a connection, so a pooler in transaction mode can sit in between.
 """
 
 from collections.abc import Iterator
@@ -55,6 +55,11 @@ _DEFAULTS = {
 }
 
 
+def _without_jit(connection: psycopg.Connection[DictRow]) -> None:
+    """On a large log, the planner would spend 50 ms compiling a probe that takes microseconds."""
+    connection.execute("SET jit = off")
+
+
 class _Datastore(PostgresDatastore):
     """Takes a URL, and fails at once where the library would retry a write."""
 
@@ -64,6 +69,7 @@ class _Datastore(PostgresDatastore):
             conninfo,
             connection_class=patient_connection(conninfo),
             kwargs={"autocommit": True, "prepare_threshold": None, "row_factory": dict_row},
+            configure=_without_jit,
             min_size=1,
             max_size=16,
             timeout=_CONNECT_SECONDS,

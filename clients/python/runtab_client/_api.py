@@ -154,6 +154,10 @@ class Api:
         return self._server.call("POST", path_of("users", user, "pairing-codes"))
 
     @driven
+    def usage_link(self, user: str) -> Steps[t.UsageLink]:
+        return self._server.call("POST", path_of("users", user, "usage-links"))
+
+    @driven
     def machines(self, user: str) -> Steps[t.MachineList]:
         return self._server.call("GET", path_of("users", user, "machines"))
 

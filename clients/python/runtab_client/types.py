@@ -22,6 +22,14 @@ class AdvertisedModel(TypedDict):
     observedAt: NotRequired[str | None]
 
 
+class AffectedUser(TypedDict):
+    user: str | None
+    plan: str | None
+    runs: int
+    firstAt: str
+    allowance: str | None
+
+
 Model: TypeAlias = str
 
 
@@ -51,6 +59,17 @@ class AppModel(TypedDict):
     estimateMicros: int
     quality: NotRequired[int | None]
     latency: NotRequired[int]
+
+
+AskWhatIf = TypedDict(
+    "AskWhatIf",
+    {
+        "from": NotRequired[str | None],
+        "to": NotRequired[str | None],
+        "timeZone": NotRequired[str],
+        "plans": str,
+    },
+)
 
 
 class Balance(TypedDict):
@@ -218,6 +237,13 @@ class Failure(TypedDict):
     retryAt: str
 
 
+class Figures(TypedDict):
+    revenueMicros: int
+    costMicros: int
+    marginMicros: int
+    unconverted: NotRequired[dict[str, int]]
+
+
 class FindingAnswer(TypedDict):
     provider: str | None
     day: str | None
@@ -302,6 +328,11 @@ class LineRun(TypedDict):
 class LineRuns(TypedDict):
     runs: list[LineRun]
     nextCursor: int | None
+
+
+class Margins(TypedDict):
+    rows: list[dict[str, Any]]
+    total: int
 
 
 class Migration(TypedDict):
@@ -855,6 +886,11 @@ class UsageAnswer(TypedDict):
     advisors: NotRequired[list[UsageAnswer]]
 
 
+class UsageLink(TypedDict):
+    path: str
+    expiresAt: str
+
+
 class UsageRecord(TypedDict):
     id: str
     user: str
@@ -955,6 +991,12 @@ AdvertisedAccount = TypedDict(
         "quota": NotRequired[list[QuotaWindow]],
     },
 )
+
+
+class Affected(TypedDict):
+    runs: int
+    users: int
+    rows: list[AffectedUser]
 
 
 class AlertList(TypedDict):
@@ -1208,6 +1250,18 @@ class Waiting(TypedDict):
     machine: str
     heartbeatSeconds: int
     runs: list[RunAnswer]
+
+
+class WhatIf(TypedDict):
+    changedPlans: list[str]
+    runs: int
+    actual: Figures
+    proposed: Figures
+    refused: Affected
+    admitted: Affected
+    movedRuns: int
+    unpricedRuns: int
+    runsCutShort: int
 
 
 class Advertise(TypedDict):

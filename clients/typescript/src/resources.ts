@@ -30,6 +30,8 @@ export class Resources {
     forget: (user: string) => this.#send<"Forgotten">("DELETE", path`/v1/users/${user}`),
     pairingCode: (user: string) =>
       this.#send<"PairingCode">("POST", path`/v1/users/${user}/pairing-codes`),
+    usageLink: (user: string) =>
+      this.#send<"UsageLink">("POST", path`/v1/users/${user}/usage-links`),
     machines: (user: string) => this.#get<"MachineList">(path`/v1/users/${user}/machines`),
     revokeMachine: (user: string, machine: string) =>
       this.#send<"MachineList">("DELETE", path`/v1/users/${user}/machines/${machine}`),

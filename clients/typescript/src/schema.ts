@@ -122,6 +122,28 @@ export interface components {
              */
             observedAt?: string | null;
         };
+        /** Affected */
+        Affected: {
+            /** Runs */
+            runs: number;
+            /** Users */
+            users: number;
+            /** Rows */
+            rows: components["schemas"]["AffectedUser"][];
+        };
+        /** AffectedUser */
+        AffectedUser: {
+            /** User */
+            user: string | null;
+            /** Plan */
+            plan: string | null;
+            /** Runs */
+            runs: number;
+            /** Firstat */
+            firstAt: string;
+            /** Allowance */
+            allowance: string | null;
+        };
         /** AlertList */
         AlertList: {
             /** Alerts */
@@ -254,6 +276,33 @@ export interface components {
              * @default 50
              */
             latency?: number;
+        };
+        /**
+         * AskWhatIf
+         * @description The proposal holds for all of history. The span only picks what is counted.
+         */
+        AskWhatIf: {
+            /**
+             * From
+             * @description Inclusive: an RFC 3339 time, or a date.
+             */
+            from?: string | null;
+            /**
+             * To
+             * @description Exclusive: an RFC 3339 time, or a date.
+             */
+            to?: string | null;
+            /**
+             * Timezone
+             * @description The zone in which days start.
+             * @default UTC
+             */
+            timeZone?: string;
+            /**
+             * Plans
+             * @description A plans file, as TOML.
+             */
+            plans: string;
         };
         /** Balance */
         Balance: {
@@ -609,6 +658,19 @@ export interface components {
             /** Retryat */
             retryAt: string;
         };
+        /** Figures */
+        Figures: {
+            /** Revenuemicros */
+            revenueMicros: number;
+            /** Costmicros */
+            costMicros: number;
+            /** Marginmicros */
+            marginMicros: number;
+            /** Unconverted */
+            unconverted?: {
+                [key: string]: number;
+            };
+        };
         /** FindingAnswer */
         FindingAnswer: {
             /** Provider */
@@ -790,6 +852,15 @@ export interface components {
             /** @description This turn's own usage, not a running total. */
             usage: components["schemas"]["RunUsage"];
         };
+        /** Margins */
+        Margins: {
+            /** Rows */
+            rows: {
+                [key: string]: unknown;
+            }[];
+            /** Total */
+            total: number;
+        };
         /** Migration */
         Migration: {
             /** Plan */
@@ -827,7 +898,7 @@ export interface components {
         };
         /**
          * Nothing
-         * @description There is nothing to set: what a machine may offer is its owner's to say.
+         * @description There is nothing to set.
          */
         Nothing: Record<string, never>;
         /** Offer */
@@ -2393,6 +2464,13 @@ export interface components {
             /** Advisors */
             advisors?: components["schemas"]["UsageAnswer"][];
         };
+        /** UsageLink */
+        UsageLink: {
+            /** Path */
+            path: string;
+            /** Expiresat */
+            expiresAt: string;
+        };
         /** UsageRecord */
         UsageRecord: {
             /**
@@ -2431,6 +2509,23 @@ export interface components {
              * Format: date-time
              */
             completeBy: string;
+        };
+        /** WhatIf */
+        WhatIf: {
+            /** Changedplans */
+            changedPlans: string[];
+            /** Runs */
+            runs: number;
+            actual: components["schemas"]["Figures"];
+            proposed: components["schemas"]["Figures"];
+            refused: components["schemas"]["Affected"];
+            admitted: components["schemas"]["Affected"];
+            /** Movedruns */
+            movedRuns: number;
+            /** Unpricedruns */
+            unpricedRuns: number;
+            /** Runscutshort */
+            runsCutShort: number;
         };
         /**
          * WorkloadDetail
@@ -2830,6 +2925,18 @@ export interface operations {
             header?: never;
             path: {
                 team: string;
+            };
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: never;
+    };
+    create_usage_link: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path: {
+                user: string;
             };
             cookie?: never;
         };
@@ -3281,6 +3388,16 @@ export interface operations {
         requestBody?: never;
         responses: never;
     };
+    try_plans: {
+        parameters: {
+            query?: never;
+            header?: never;
+            path?: never;
+            cookie?: never;
+        };
+        requestBody?: never;
+        responses: never;
+    };
     get_spend: {
         parameters: {
             query?: {
@@ -3338,8 +3455,14 @@ export interface operations {
                 to?: string | null;
                 /** @description The zone in which days start. */
                 timeZone?: string;
+                /** @description The most rows to give. Left out, all of them. */
+                limit?: number | null;
+                /** @description How many rows to skip. */
+                offset?: number;
                 /** @description By `user`, a team stands for its members. */
                 groupBy?: "user" | "plan";
+                /** @description Keeps the users, teams or plans whose id contains this, in any case. */
+                search?: string | null;
             };
             header?: never;
             path?: never;
@@ -3359,6 +3482,10 @@ export interface operations {
                 to?: string | null;
                 /** @description The zone in which days start. */
                 timeZone?: string;
+                /** @description The most rows to give. Left out, all of them. */
+                limit?: number | null;
+                /** @description How many rows to skip. */
+                offset?: number;
             };
             header?: never;
             path?: never;
