@@ -45,9 +45,8 @@ def what_if(service: Service, file: Path, **span: Any) -> None:
         f"Changed plans: {', '.join(answer['changedPlans']) or 'none'}.\n",
         table([{"": side, **figures} for side, figures in sides.items()]),
         _affected(answer["refused"], "would have been refused."),
-        _affected(
-            answer["admitted"], "met a 402 and would have been admitted, at an unknown cost."
-        ),
+        _affected(answer["admitted"], "that met a 402 would have been admitted."),
+        "Their cost is unknown, so it is in neither figure." * bool(answer["admitted"]["runs"]),
         *(f"\n{count(runs, 'run')} {words}" for runs, words in others if runs),
     )
 

@@ -86,6 +86,7 @@ def test_the_rest_of_the_api(runtab, name):
     assert runtab.check(name)["allowed"]
     assert runtab.statement(name)["totalMicros"] == 0
     assert runtab.pairing_code(name)["code"]
+    assert runtab.usage_link(name)["path"].startswith("/")
     assert runtab.machines(name)["machines"] == []
     assert runtab.spend(user=name, groupBy=["model", "day"], from_="2020-01-01")["rows"] == []
     runtab.put_team(name, plan="free")
