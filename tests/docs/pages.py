@@ -109,6 +109,11 @@ def usage(shell):
     shell.readers["csv"] = "runtab import {}"
 
 
+def what_if(shell):
+    serve(shell)
+    shell.write("plans.toml", (ROOT / "examples/plans/free-and-pro.toml").read_text())
+
+
 def python(shell):
     serve(shell)
     shell.environment |= shell.enter_context(FakeProviders()).environment
@@ -136,5 +141,6 @@ SET_UPS = {
     "stripe.md": stripe,
     "typescript.md": typescript,
     "usage.md": usage,
+    "what-if.md": what_if,
     "workloads.md": serve,
 }
