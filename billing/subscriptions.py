@@ -145,7 +145,7 @@ def _terms(tx: Transaction, account: Account, plan_id: str, slot: Term) -> list[
     _, version, _, plan = config.plans[plan_id][-1]
     term = replace(slot, plan=plan_id, version=version, priced=plan.is_priced)
     if plan.months > 1:
-        term = replace(term, phase=_phase(tx, account, slot))
+        term = replace(term, phase=year_phase(tx, account, slot))
     earlier = (each for each in subscription.terms if each.since < slot.since)
     if not plan.trial_days or any(each.trial or each.priced for each in earlier):
         return [term]
@@ -153,7 +153,7 @@ def _terms(tx: Transaction, account: Account, plan_id: str, slot: Term) -> list[
     return [replace(term, trial=True), replace(term, since=end, anchor=end, phase=0)]
 
 
-def _phase(tx: Transaction, account: Account, slot: Term) -> int:
+def year_phase(tx: Transaction, account: Account, slot: Term) -> int:
     """A year goes on through a change of yearly plans. Otherwise it starts with this period."""
     before = account.subscription.term_at(slot.since - 1)
     plan = before and before.plan and config_of(tx).plan_version(before.plan, before.version).plan

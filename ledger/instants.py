@@ -37,5 +37,4 @@ def rfc3339(instant: Instant) -> str:
 
 
 def in_words(instant: Instant) -> str:
-    """For a sentence about when to come back, so it rounds up."""
-    return f"{to_datetime(instant + -instant % SECOND):%Y-%m-%d %H:%M:%S} UTC"
+    return f"{to_datetime(instant):%Y-%m-%d %H:%M:%S} UTC"

@@ -36,13 +36,17 @@ def what_if(service: Service, file: Path, **span: Any) -> None:
     sides = {"actual": actual, "proposed": proposed, "change": change}
     others = (
         (answer["movedRuns"], "would have gone to another class or model."),
-        (answer["unpricedRuns"], "of those had no price there, and are missing from the cost."),
+        (
+            answer["unpricedRuns"],
+            "of those have no known cost there, and are missing from the cost.",
+        ),
         (answer["runsCutShort"], "would have been stopped early."),
     )
     show(
         answer,
         f"Replayed {count(answer['runs'], 'run')}. "
         f"Changed plans: {', '.join(answer['changedPlans']) or 'none'}.\n",
+        *(f"{name} is new, so nobody is on it.\n" for name in answer["unusedPlans"]),
         table([{"": side, **figures} for side, figures in sides.items()]),
         _affected(answer["refused"], "would have been refused."),
         _affected(answer["admitted"], "that met a 402 would have been admitted."),

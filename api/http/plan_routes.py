@@ -172,6 +172,7 @@ _REFUSED = {
 }
 _WHAT_IF = {
     "changedPlans": ["free"],
+    "unusedPlans": [],
     "runs": 120,
     "actual": {"revenueMicros": 20000000, "costMicros": 4000000, "marginMicros": 16000000},
     "proposed": {"revenueMicros": 20000000, "costMicros": 3500000, "marginMicros": 16500000},

@@ -1,7 +1,6 @@
 """One account's events, asked of the use cases again under the proposed plans."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -12,14 +11,14 @@ from billing.records import Record, record_for
 from billing.rerouting import route_again
 from billing.service import Service
 from billing.settling import settle_finish, settle_turn
-from billing.subscriptions import start_on_default_plan
+from billing.subscriptions import start_on_default_plan, year_phase
+from billing.what_if.pairs import Pair
 from billing.what_if.settings import Settings
 from billing.what_if.shadow import ShadowTransaction
-from ledger.events.accounts import DetailsSet, LimitsSet, Subscribed
+from ledger.events.accounts import DetailsSet, LimitsSet, Subscribed, Term
 from ledger.events.base import Event
 from ledger.events.money import CreditGranted, CreditRevoked
 from ledger.events.runs import (
-    Charge,
     Run,
     RunDecided,
     RunFinished,
@@ -30,33 +29,11 @@ from ledger.events.runs import (
     charges_of,
 )
 from ledger.events.stripe import StripeArrearsSeen, StripeSubscriptionSeen
-from ledger.usage import Usage
 from projections.account import Account
 from projections.runs import RunState
-from router.classes import METERED
-from router.offers import Offer
 from router.runs import winner
 
 _AS_THEY_WERE = (DetailsSet, LimitsSet, StripeArrearsSeen, StripeSubscriptionSeen)
-
-
-@dataclass(slots=True)
-class Pair:
-    """A real run, and what becomes of it under the proposal. A refused run has no offer."""
-
-    real: Run
-    real_offer: Offer | None = None
-    decision: RunDecided | None = None  # None on a record.
-    state: RunState | None = None
-    versions: dict[int, int] = field(default_factory=dict)  # Of its reports, by the real ones.
-    charges: list[Charge] = field(default_factory=list)
-    is_stopped: bool = False  # It is told to stop where the real one went on,
-    is_cut_short: bool = False  # and so some of its usage never happens.
-    is_unpriced: bool = False
-
-    @property
-    def offer(self) -> Offer | None:
-        return winner(self.decision.decision) if self.decision else None
 
 
 class AccountReplay:
@@ -80,7 +57,7 @@ class AccountReplay:
             for written in tx.history[before:]:
                 pair.charges += charges_of(written)
         elif isinstance(event, Subscribed):
-            tx.append(account, replace(event, term=settings.term(event.term)))
+            tx.append(account, replace(event, term=self._as_proposed(event.term, settings)))
         elif isinstance(event, CreditGranted):
             tx.append(account, event)
             self._grants[version] = account.version
@@ -112,8 +89,9 @@ class AccountReplay:
             start_on_default_plan(tx, account, tx.now)
             standing = payer.standing(tx, tx.now)
             decided = judge(tx, service, payer, standing, real.ask, own)
-            if pair.real_offer is None:  # It counts in limits, but what it would earn is unknown.
-                decided = replace(decided, run=replace(decided.run, history=True))
+            if pair.real_offer is None:  # Nothing is known of it, so it takes no other's place.
+                pair.decision = decided
+                return
             record_decision(tx, service, payer, standing, decided, None)
         elif (
             (state := pair.state) and state.run.tier != "app" and state.status_at(tx.now) == "open"
@@ -124,7 +102,7 @@ class AccountReplay:
         else:
             return
         pair.decision, pair.state = decided, account.runs.get(decided.run.number)
-        if pair.state and pair.real_offer is None:  # Nothing is known of it, so it holds nothing.
+        if pair.state and pair.real_offer is None:  # No finish will come.
             settle_finish(tx, service, payer, pair.state, pair.state.run, None, "completed")
 
     def _report(
@@ -136,7 +114,10 @@ class AccountReplay:
         real: TurnRecorded | RunFinished,
     ) -> None:
         tx, service, account = self._tx, self._service, payer.account
-        run, usage = self._as_reported(state, real.run), self._as_served(pair, real.usage)
+        run, usage = (
+            self._as_reported(state, real.run),
+            pair.as_served(tx, self._service.pricer, real.usage),
+        )
         if usage and pair.is_stopped:
             usage, pair.is_cut_short = None, True
         if usage:
@@ -149,16 +130,26 @@ class AccountReplay:
             self._follow(state, pair.versions[version], turn)
 
     def _amend(self, pair: Pair, state: RunState, payer: Payer, real: UsageAmended) -> None:
+        tx = self._tx
         version = pair.versions.get(real.version, 0) if real.before else state.run.number
         if not version:  # The usage that it mends never happens.
             return
-        before, after = state.usages.get(version), self._as_served(pair, real.after)
+        before, after = (
+            state.usages.get(version),
+            pair.as_served(tx, self._service.pricer, real.after),
+        )
         report, released = self._tx.history[version - 1], 0
         if isinstance(report, UsageReported) and before and before.unpriced:
             released = 0 if after and after.unpriced else report.pinned_micros
         run = self._as_reported(state, real.run)
         event = replace(
-            real, run=run, version=version, before=before, after=after, released_micros=released
+            real,
+            run=run,
+            version=version,
+            before=before,
+            after=after,
+            released_micros=released,
+            charges=(),
         )
         record_amendment(self._tx, payer, event, pair.charges)
         self._follow(state, version, event)
@@ -172,19 +163,18 @@ class AccountReplay:
         is_machines = real.by_machine and state.run.tier != "app"
         return replace(state.run, by_machine=True) if is_machines else state.run
 
-    def _as_served(self, pair: Pair, usage: Usage | None) -> Usage | None:
-        """The same tokens, on whatever the proposal routes the run to."""
-        was, now = pair.real_offer, pair.offer
-        if not (usage and was and now) or usage.cost_class != was.cost_class:
-            return usage
-        if now.cost_class == was.cost_class and now.model in (None, was.model):
-            return usage
-        moved = replace(usage, cost_class=now.cost_class, kind=now.kind, advisors=())
-        if now.cost_class not in METERED:
-            return replace(moved, cost_micros=0)
-        cost = usage.total_micros if was.cost_class in METERED else usage.saved_micros
-        if now.cost_class == "app" and now.model and usage.tokens:
-            moved = replace(moved, model=now.model, provider=now.provider, cost_micros=None)
-            cost = self._service.pricer.priced(self._tx, moved, self._tx.now).cost_micros or 0
-        pair.is_unpriced |= not cost
-        return replace(moved, cost_micros=cost)
+    def _as_proposed(self, term: Term, settings: Settings) -> Term:
+        """Who was on today's default plan, as the default, is on the proposed one."""
+        real, proposed = settings.real, settings.proposed
+        if term.plan is None:
+            return term
+        months = real.plan_version(term.plan, term.version).plan.months
+        if term.plan == real.default_plan != proposed.default_plan:
+            if (default := proposed.latest(proposed.default_plan)) is None:
+                return replace(term, plan=None, version=0, priced=False)
+            term = replace(term, plan=default.id, version=default.version)
+        plan = proposed.plan_version(term.plan or "", term.version).plan
+        if plan.months != months:
+            phase = year_phase(self._tx, self._tx.account, term) if plan.months > 1 else 0
+            term = replace(term, phase=phase)
+        return replace(term, priced=plan.is_priced)

@@ -12,7 +12,8 @@ from billing.service import Service
 from billing.spend import Span
 from billing.what_if.members import Members
 from billing.what_if.money import at_list_prices, cost_of, revenue_of
-from billing.what_if.replay import AccountReplay, Pair
+from billing.what_if.pairs import Pair
+from billing.what_if.replay import AccountReplay
 from billing.what_if.report import AffectedUsers, WhatIf, figures_of
 from billing.what_if.settings import Timeline
 from billing.what_if.shadow import RecordedGuards, ShadowTransaction
@@ -108,18 +109,18 @@ class _Study:
         counts["runs"] += 1
         counts["cut short"] += pair.is_cut_short
         counts["unpriced"] += pair.is_unpriced
-        if was and now:
-            counts["moved"] += (was.cost_class, was.model) != (now.cost_class, now.model)
-        elif was and isinstance(pair.decision, RunRefused):
+        counts["moved"] += pair.has_moved
+        if was and isinstance(pair.decision, RunRefused):
             self._refused.add(user, pair.real.started_at, pair.decision)
-        elif now and real_refusal:
+        elif now and not was and real_refusal:
             self._admitted.add(user, pair.real.started_at, real_refusal)
 
     def answer(self) -> WhatIf:
         counts, proposed = self._counts, self._revenue.copy()
         proposed.update(self._revenue_change)
         return {
-            "changedPlans": self._timeline.changed,
+            "changedPlans": self._timeline.proposal.changed,
+            "unusedPlans": self._timeline.proposal.unused,
             "runs": counts["runs"],
             "actual": figures_of(self._revenue, counts["cost"]),
             "proposed": figures_of(proposed, counts["proposed cost"]),

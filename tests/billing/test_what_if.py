@@ -3,7 +3,7 @@ from random import Random
 import pytest
 import tomli_w
 
-from billing.what_if import settings
+from billing.what_if import proposal
 from tests.ledger.fixtures.figures import EXPORT, NOW
 from tests.support.client import (
     CLAUDE,
@@ -21,6 +21,7 @@ from tests.support.nodes import Clock, node
 from tests.support.processes import runtab, runtab_json
 
 CENT = 10_000
+RATES = {"inputMicrosPerMillion": DOLLAR, "outputMicrosPerMillion": DOLLAR}
 NOTHING = {"runs": 0, "users": 0, "rows": []}
 
 
@@ -72,13 +73,54 @@ def test_lower_limit_names_who_is_refused_and_writes_nothing(api, db, tmp_path, 
     assert (later["refused"]["runs"], later["proposed"]["costMicros"]) == (1, 20 * CENT)
 
 
-def test_runs_that_were_refused_are_shown_apart_and_only_while_they_fit(api):
-    api.plan(allowance(1, "runs"))
-    api.run(CENT)
+def test_runs_that_were_refused_are_shown_apart_and_displace_no_real_one(api):
+    api.plan(allowance(CENT), allowance(2, "runs"))
     for _ in range(5):
-        api.refuse()
-    found = tried(api, free={"allowances": [allowance(3, "runs")]})
-    assert (found["admitted"]["runs"], found["proposed"]) == (2, found["actual"])
+        api.refuse(estimateMicros=2 * CENT)
+    api.run(CENT)
+    found = tried(api, free={"allowances": [allowance(DOLLAR), allowance(2, "runs")]})
+    assert (found["admitted"]["runs"], found["refused"]) == (5, NOTHING)
+    assert found["proposed"] == found["actual"]
+
+
+def revenue(api, **plans):
+    return tried(api, **plans)["proposed"]["revenueMicros"] / DOLLAR
+
+
+def test_old_price_stays_unless_the_price_is_what_is_tried(api):
+    api.plan(name="pro", price=price(10))
+    api.user(plan="pro")
+    api.plan(name="pro", price=price(20))
+    assert revenue(api, pro={"allowances": [allowance(1)], "price": price(20)}) == 10
+    assert revenue(api, pro={"allowances": [], "price": price(30)}) == 30
+    for change, field in (
+        ({"trialDays": 7}, "trialDays"),
+        ({"price": price(9, currency="jpy")}, "currency"),
+    ):
+        plans = toml(pro={"allowances": [], "price": price(20), **change})
+        assert field in error(api.post("/v1/what-if", json={"plans": plans}), 422)["message"]
+
+
+def test_late_price_is_charged_by_the_proposal_alone(api):
+    api.plan(allowance(DOLLAR, overage={"markupPercent": 50}), price=price(20))
+    ok(api.finish(api.admit(), usage(model="new", inputTokens=5 * 10**6)))
+    ok(api.put("/v1/prices/new", json=RATES))
+    assert revenue(api) == 26
+    assert revenue(api, free={"allowances": [allowance(DOLLAR)], "price": price(20)}) == 20
+
+
+def test_yearly_price_gives_what_a_yearly_plan_really_gives(api, clock):
+    yearly = price(240, interval="year")
+    api.plan()
+    api.plan(name="monthly", price=price(20))
+    api.plan(name="yearly", price=yearly)
+    for user in ("monthly", "yearly"):
+        api.user(user)
+    clock.advance(days=95)
+    for user in ("monthly", "yearly"):
+        api.user(user, plan=user)
+    real = api.statement("yearly")["totalMicros"] / DOLLAR
+    assert revenue(api, monthly={"allowances": [], "price": yearly}) == 2 * real
 
 
 def test_price_and_overage_move_revenue(api, clock):
@@ -111,13 +153,21 @@ def test_runs_move_between_classes_and_models_and_can_be_cut_short(api):
     haiku = {"model": "claude-haiku-4-5", "kind": "frontier", "estimateMicros": 1}
     assert outcome(route={"order": ["app"]}) == (60, 1, 0)
     assert outcome(models=[haiku]) == (15, 1, 0)
+    assert outcome(models=[{**haiku, "model": "claude-sonnet-4-5"}]) == (45, 0, 0)
     assert outcome(route={"maxCostMicros": 20 * DOLLAR}) == (30, 0, 1)
+    ok(api.finish(api.admit("silent", runtimes=[CLAUDE])))
+    assert tried(api, free={"allowances": [], "route": {"order": ["app"]}})["unpricedRuns"] == 1
 
 
 def test_new_default_plan_takes_the_old_ones_users(api):
+    api.plan(name="earlier", default=True)
+    api.run(CENT, "stays")
     api.plan()
     api.run(CENT)
-    found = tried(api, closed={"default": True, "allowances": [allowance(0)]})
+    found = tried(
+        api, closed={"default": True, "allowances": [allowance(0)]}, Free={"allowances": []}
+    )
+    assert (found["refused"]["users"], found["unusedPlans"]) == (1, ["Free"])
     assert found["refused"]["rows"][0]["plan"] == "closed"
     assert "not TOML" in error(api.post("/v1/what-if", json={"plans": "="}), 422)["message"]
 
@@ -175,8 +225,7 @@ def live(api, clock, rng):
         else:
             clock.advance(rng.choice([60, 1000, 86_400, 8 * 86_400]))
         if step == 200:
-            rates = {"inputMicrosPerMillion": DOLLAR, "outputMicrosPerMillion": DOLLAR}
-            ok(api.put("/v1/prices/new", json=rates))
+            ok(api.put("/v1/prices/new", json=RATES))
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -187,7 +236,15 @@ def test_plans_that_were_in_force_give_the_real_verdicts(sqlite_path, clock, mon
         live(api, clock, Random(seed))
         assert len(api.runs(status="refused")) > 5
         assert tried(api, **PLANS)["changedPlans"] == []
-        monkeypatch.setattr(settings, "_differs", lambda *_: True)  # Now as a proposal, too.
+        monkeypatch.setattr(proposal, "_differs", lambda *_: True)  # Now as a proposal, too.
         found = tried(api, **PLANS)
         assert found["runs"] > 90
         assert_nothing_differs(found, api)
+        loose = {"allowances": [], "price": price(20)}
+        lifted = tried(api, free={"allowances": []}, pro=loose)
+        assert lifted["refused"]["runs"] <= found["runs"] // 10  # Members' own caps still bind.
+        assert lifted["proposed"]["revenueMicros"] <= found["actual"]["revenueMicros"]
+        closed = tried(
+            api, free={"allowances": [allowance(0)]}, pro={**loose, "allowances": [allowance(0)]}
+        )
+        assert closed["proposed"]["costMicros"] < found["actual"]["costMicros"]

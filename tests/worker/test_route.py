@@ -66,7 +66,7 @@ def test_a_spent_quota_fails_the_run_and_closes_the_account(owner):
     assert result["outcome"]["failure"].startswith("quota")
     later = owner.route()
     assert failed_unstarted(later, "unavailable")
-    assert result["resetsAt"] in later["message"]
+    assert result["resetsAt"].replace("T", " ").removesuffix("Z") in later["message"]
     assert len(claude.runs()) == 1
 
 

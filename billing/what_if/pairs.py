@@ -1,0 +1,66 @@
+"""A real run, and what becomes of it under the proposal."""
+
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
+
+from billing.pricing import Pricer
+from ledger.events.runs import Charge, Run, RunDecided
+from ledger.transaction import Transaction
+from ledger.usage import Usage
+from projections.models import is_one_of, spellings
+from projections.runs import RunState
+from router.classes import METERED
+from router.offers import Offer
+from router.runs import winner
+
+
+@dataclass(slots=True)
+class Pair:
+    real: Run
+    real_offer: Offer | None = None  # A refused run has no offer.
+    decision: RunDecided | None = None  # None on a record.
+    state: RunState | None = None
+    versions: dict[int, int] = field(default_factory=dict)  # Of its reports, by the real ones.
+    charges: list[Charge] = field(default_factory=list)
+    is_stopped: bool = False  # It is told to stop where the real one went on,
+    is_cut_short: bool = False  # and so some of its usage never happens.
+    used_model: str | None = None
+    has_cost: bool = False  # Where it has moved to.
+
+    @property
+    def offer(self) -> Offer | None:
+        return winner(self.decision.decision) if self.decision else None
+
+    @property
+    def has_moved(self) -> bool:
+        was, now = self.real_offer, self.offer
+        if not (was and now):
+            return False
+        model = was.model or self.used_model
+        is_other = now.model and model and not is_one_of(model, spellings(now.model))
+        return was.cost_class != now.cost_class or bool(is_other)
+
+    @property
+    def is_unpriced(self) -> bool:
+        now = self.offer
+        return bool(now and now.cost_class == "app" and self.has_moved and not self.has_cost)
+
+    def as_served(self, tx: Transaction, pricer: Pricer, usage: Usage | None) -> Usage | None:
+        """The same tokens, on whatever the proposal routes the run to."""
+        was, now = self.real_offer, self.offer
+        if not (usage and was and now) or usage.cost_class != was.cost_class:
+            return usage
+        self.used_model = self.used_model or usage.model
+        if not self.has_moved:
+            return usage
+        moved = replace(usage, cost_class=now.cost_class, kind=now.kind, advisors=())
+        if now.cost_class not in METERED:
+            return replace(moved, cost_micros=0)
+        cost = usage.total_micros if was.cost_class in METERED else usage.saved_micros
+        if now.cost_class == "app" and now.model and usage.tokens:
+            moved = replace(moved, model=now.model, provider=now.provider, cost_micros=None)
+            cost = pricer.priced(tx, moved, tx.now).cost_micros or 0
+            cost += sum(advisor.total_micros for advisor in usage.advisors)
+        self.has_cost |= cost > 0
+        return replace(moved, cost_micros=cost)
