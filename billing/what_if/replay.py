@@ -175,6 +175,10 @@ class AccountReplay:
             term = replace(term, plan=default.id, version=default.version)
         plan = proposed.plan_version(term.plan or "", term.version).plan
         if plan.months != months:
-            phase = year_phase(self._tx, self._tx.account, term) if plan.months > 1 else 0
+            phase = (
+                year_phase(self._tx, self._tx.account, replace(term, plan=None))
+                if plan.months > 1
+                else 0
+            )
             term = replace(term, phase=phase)
         return replace(term, priced=plan.is_priced)
