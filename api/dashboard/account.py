@@ -4,13 +4,14 @@ from typing import Annotated, NamedTuple
 
 from fastapi import APIRouter, Depends, Request, Response
 
-from api.dashboard.dates import DateRange, Dates
+from api.dashboard.dates import DateRange, Dates, Day
 from api.dashboard.forms import Failure, PostedByAdmin, checked, idempotency_key, micros, text
 from api.dashboard.rendering import redirect, render
 from api.http.routing import Ledger
 from billing.account_answers import get_account
 from billing.accounts import known_account
 from billing.balances import balance_at
+from billing.credit_use import allowance_on_credit
 from billing.credits import GrantCredit, grant_credit, list_credits
 from billing.idempotency import keyed
 from billing.machines.answers import list_machines
@@ -23,11 +24,15 @@ from billing.users import PutTeam, put_account
 from ledger.errors import IdempotencyConflict, InvalidRequest, NotFound
 from ledger.instants import rfc3339
 from ledger.transaction import Transaction
-from projections.fields import Text, parse_time
+from projections.fields import Model, Text, parse_time
 
 router = APIRouter()
 
 RUNS_PER_PAGE = 25
+
+
+class _Expiry(Model):
+    expires: Day | None = None
 
 
 class Whose(NamedTuple):
@@ -62,14 +67,17 @@ def act(
     request: Request, service: Ledger, whose: Asked, dates: Dates, form: PostedByAdmin
 ) -> Response:
     def decide(tx: Transaction) -> None:
-        known_account(tx, whose.name)  # A stale form must not bring a forgotten user back.
+        own = known_account(tx, whose.name)  # A stale form must not bring a forgotten user back.
         if text(form, "form") == "plan":
+            if own.team_at(tx.now):  # A plan of their own would take them out of the team.
+                raise InvalidRequest("this user is now in a team; change the team's plan instead")
             fields = {name: text(form, name) for name in ("plan", "effective")}
             put_account(tx, whose.name, checked(PutTeam, fields))
             return
         if not (amount := micros(form, "amount")):
             raise InvalidRequest("amount: should be more than zero")
-        expires = text(form, "expires") and f"{text(form, 'expires')}T00:00:00Z"
+        last_day = checked(_Expiry, {"expires": text(form, "expires")}).expires
+        expires = last_day and f"{last_day}T23:59:59.999999Z"
         grant = checked(
             GrantCredit,
             {"amountMicros": amount, "reason": text(form, "reason"), "expiresAt": expires},
@@ -105,6 +113,7 @@ def _page(
         account=found,
         team=found.get("team") if whose.kind == "user" else None,
         balance=balance_at(service, whose.name, None),
+        on_credit=service.run(lambda tx: allowance_on_credit(tx, whose.name)),
         credits=service.run(lambda tx: list_credits(tx, whose.name)),
         classes=spend_report(service, checked(AskSpend, span))["rows"],
         machines=list_machines(service, whose.id)["machines"] if whose.kind == "user" else [],

@@ -47,16 +47,27 @@ class DateRange(NamedTuple):
         return [self.first + timedelta(days=n) for n in range((self.last - self.first).days + 1)]
 
 
+class BadRange(InvalidRequest):
+    """Its page offers the form for another range."""
+
+
+def checked_range(first: date, last: date, preset: int | None = None) -> DateRange:
+    if first > last:
+        raise InvalidRequest("from: lies after the last day")
+    if (last - first).days >= MAX_DAYS:
+        raise InvalidRequest(f"a range may hold at most {MAX_DAYS} days")
+    return DateRange(first, last, preset)
+
+
 async def _dates(request: Request, service: Ledger) -> DateRange:
     given = {name: request.query_params.get(name) for name in ("days", "from", "to")}
-    asked = checked(_Asked, given)
-    last = asked.last or to_datetime(service.now()).date()
-    first = asked.first or last - timedelta(days=asked.days - 1)
-    if first > last:
-        raise InvalidRequest("from: lies after to")
-    if (last - first).days >= MAX_DAYS:
-        raise InvalidRequest(f"from: a range may hold at most {MAX_DAYS} days")
-    dates = DateRange(first, last, None if asked.first or asked.last else asked.days)
+    try:
+        asked = checked(_Asked, given)
+        last = asked.last or to_datetime(service.now()).date()
+        first = asked.first or last - timedelta(days=asked.days - 1)
+        dates = checked_range(first, last, None if asked.first or asked.last else asked.days)
+    except InvalidRequest as error:
+        raise BadRange(error.message) from None
     request.scope["dates"] = dates
     return dates
 

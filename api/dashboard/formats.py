@@ -1,5 +1,6 @@
 """Figures as people read them. These are the templates' filters."""
 
+import re
 from datetime import date, datetime
 from decimal import Decimal
 
@@ -67,7 +68,10 @@ def time(moment: str | None) -> Markup:
 
 
 def sentence(message: str) -> str:
-    return message[:1].upper() + message[1:].removesuffix(".") + "."
+    """Only a plain word gets a capital: anything else may be a name that someone chose."""
+    if re.match(r"[a-z']+[:,;]?( |$)", message):
+        message = message[0].upper() + message[1:]
+    return message.removesuffix(".") + "."
 
 
 FILTERS = {

@@ -15,11 +15,14 @@ from billing.keys import require
 from billing.sessions import signed
 from ledger.errors import Forbidden, InvalidRequest, RuntabError
 from projections.fields import invalid
-from router.money import MICROS_PER_UNIT, Micros
+from router.money import MAX_AMOUNT, MICROS_PER_UNIT, Micros
 
 Checked = TypeVar("Checked", bound=BaseModel)
 
-_AMOUNT = re.compile(r"\$?((?:\d{1,12}|\d{1,3}(?:,\d{3}){1,3})(?:\.\d{0,6})?|\.\d{1,6})", re.ASCII)
+READING = ("GET", "HEAD")
+
+_MAX_DOLLARS = MAX_AMOUNT // MICROS_PER_UNIT
+_AMOUNT = re.compile(r"\$?((?:\d+|\d{1,3}(?:,\d{3})+)(?:\.\d{0,6})?|\.\d{1,6})", re.ASCII)
 
 
 class Failure(NamedTuple):
@@ -37,7 +40,7 @@ def csrf_token(request: Request) -> str:
 
 async def check_forgery(request: Request) -> None:
     """Every route of the site depends on this."""
-    if request.method == "GET":
+    if request.method in READING:
         return
     if _is_from_another_site(request):
         raise Forbidden("this form was sent from another site")
@@ -86,7 +89,9 @@ def micros(form: FormData, name: str) -> Micros | None:
         return None
     if not (found := _AMOUNT.fullmatch(typed)):
         raise InvalidRequest(f"{name}: should be dollars, such as 12.50, with at most six decimals")
-    return int(Decimal(found[1].replace(",", "")) * MICROS_PER_UNIT)
+    if (dollars := Decimal(found[1].replace(",", ""))) > _MAX_DOLLARS:
+        raise InvalidRequest(f"{name}: is too large; the most is ${_MAX_DOLLARS:,}")
+    return int(dollars * MICROS_PER_UNIT)
 
 
 def idempotency_key(form: FormData) -> bytes:

@@ -10,6 +10,7 @@ from starlette.datastructures import FormData
 from api.dashboard.dates import DateRange, Dates
 from api.dashboard.forms import Failure, PostedByAdmin, checked, micros
 from api.dashboard.rendering import redirect, render
+from api.dashboard.turns import alone
 from api.http.routing import Ledger
 from billing.health import check_stripe, last_check, verify_log
 from billing.prices import PutPrice, set_price
@@ -17,7 +18,7 @@ from billing.run_reports import ListRuns, list_runs
 from billing.service import Service
 from billing.spend import AskSpend, spend_report
 from billing.stripe.status import stripe_status
-from ledger.errors import RateLimited, RuntabError
+from ledger.errors import RuntabError
 from projections.fields import Model, Text
 
 router = APIRouter()
@@ -73,12 +74,8 @@ def _check(
 ) -> Response:
     """Each reads everything, so a server runs one at a time."""
     try:
-        if not _checking.acquire(blocking=False):
-            raise RateLimited("a check is already running; its result will show here when it ends")
-        try:
+        with alone(_checking, "a check is already running; its result will show here when it ends"):
             run()
-        finally:
-            _checking.release()
     except RuntabError as error:
         return _page(request, service, dates, {}, failure=Failure(form, error))
     return redirect("/health", dates.query)

@@ -11,6 +11,7 @@ from api.dashboard.dates import PRESETS
 from api.dashboard.formats import FILTERS
 from api.dashboard.forms import Failure, csrf_token
 from api.dashboard.visitors import visitor_of
+from api.dashboard.wording import explained, labelled, without_flags
 from api.http.errors import error_answer
 from billing.sessions import new_token
 
@@ -38,7 +39,9 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
-_TEMPLATES.filters.update(FILTERS)
+_TEMPLATES.filters.update(
+    FILTERS, explained=explained, labelled=labelled, without_flags=without_flags
+)
 _TEMPLATES.globals.update(url=url, new_token=new_token, presets=PRESETS)
 
 

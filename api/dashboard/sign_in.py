@@ -4,7 +4,7 @@ import re
 
 from fastapi import APIRouter, Request, Response
 
-from api.dashboard.forms import Posted, text
+from api.dashboard.forms import READING, Posted, text
 from api.dashboard.rendering import redirect, render, url
 from api.dashboard.visitors import SESSION_COOKIE, SIGN_IN_COOKIE, NotSignedIn, set_cookie
 from api.http.errors import STATUS_OF
@@ -20,7 +20,7 @@ _OWN_PAGE = re.compile(r"/[a-z-]*(\?[!-~]*)?")
 
 def ask_to_sign_in(request: Request, error: Unauthorized) -> Response:
     """In place of a page that needs a session, to which signing in then leads."""
-    path, is_get = request.scope["path"], request.method == "GET"
+    path, is_get = request.scope["path"], request.method in READING
     is_front_door = is_get and path == "/" and "authorization" not in request.headers
     return _page(
         request,

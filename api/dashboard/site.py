@@ -22,11 +22,12 @@ from api.dashboard import (
     sign_in,
     what_if,
 )
-from api.dashboard.forms import check_forgery
+from api.dashboard.dates import BadRange
+from api.dashboard.forms import READING, check_forgery
 from api.dashboard.rendering import render
 from api.dashboard.visitors import identify
 from api.http.errors import MethodNotAllowed, error_answer
-from ledger.errors import InvalidRequest, RuntabError, Unauthorized
+from ledger.errors import InvalidRequest, NotFound, RuntabError, Unauthorized
 from projections.fields import invalid
 
 _OPEN = [assets.router, sign_in.open_router, own_usage.router]
@@ -41,6 +42,7 @@ _SIGNED_IN = [
     account.router,
     run.router,
 ]
+_API_ROOTS = (b"v1", b"api", b"metrics", b"openapi.json")
 
 
 class Site:
@@ -62,6 +64,16 @@ class Site:
             sessions = self.app.state.sessions
             scope["visitor"] = await asyncio.to_thread(identify, sessions, Request(scope))
 
+    def not_found(self, scope: Scope, headers: dict[bytes, bytes]) -> Response | None:
+        """For a browser at a mistyped address, which the API would ask for a key."""
+        if (
+            scope["method"] in READING
+            and b"text/html" in headers.get(b"accept", b"")
+            and scope["raw_path"][1:].partition(b"/")[0] not in _API_ROOTS
+        ):
+            return _error_page(Request(scope), NotFound("there is no page at this address"))
+        return None
+
     def refusal(self, scope: Scope, error: Exception) -> Response:
         request = Request(scope)
         if isinstance(error, Unauthorized):
@@ -80,6 +92,13 @@ def _error_page(request: Request, error: Exception) -> Response:
         else:
             error = InvalidRequest(f"the form cannot be read: {error.detail}")
     status, body, _ = error_answer(error)
-    response = render(request, "error.html", status, code=status, message=body["error"]["message"])
+    response = render(
+        request,
+        "error.html",
+        status,
+        code=status,
+        message=body["error"]["message"],
+        asks_for_days=isinstance(error, BadRange) and request.method in READING,
+    )
     response.headers.update(inherited)
     return response

@@ -1,19 +1,24 @@
 """What if I changed the plan?"""
 
+from threading import Lock
+
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.datastructures import FormData
 
-from api.dashboard.dates import DateRange, Dates, Day
+from api.dashboard.dates import DateRange, Dates, Day, checked_range
 from api.dashboard.forms import Failure, PostedByAdmin, checked, text
 from api.dashboard.rendering import render
+from api.dashboard.turns import alone
 from api.http.routing import Ledger
 from billing.plan_export import plans_as_toml
 from billing.what_if import AskWhatIf, what_if
-from ledger.errors import InvalidRequest, RuntabError
+from ledger.errors import RuntabError
 from projections.fields import Model
 
 router = APIRouter()
+
+_replaying = Lock()
 
 
 class _Days(Model):
@@ -34,7 +39,8 @@ def replay(request: Request, service: Ledger, dates: Dates, form: PostedByAdmin)
     plans, answer, failure = text(form, "plans"), None, None
     try:
         dates = _dates_in(form)
-        answer = what_if(service, checked(AskWhatIf, {**dates.span, "plans": plans}))
+        with alone(_replaying, "another what-if is running; send this one again when it ends"):
+            answer = what_if(service, checked(AskWhatIf, {**dates.span, "plans": plans}))
     except RuntabError as error:
         failure = Failure(form, error)
     request.scope["dates"] = dates  # Links to accounts keep the days that were replayed.
@@ -43,6 +49,4 @@ def replay(request: Request, service: Ledger, dates: Dates, form: PostedByAdmin)
 
 def _dates_in(form: FormData) -> DateRange:
     days = checked(_Days, {name: text(form, name) for name in ("from", "to")})
-    if days.first > days.last:
-        raise InvalidRequest("from: lies after to")
-    return DateRange(days.first, days.last, None)
+    return checked_range(days.first, days.last)

@@ -96,6 +96,8 @@ class Gate:
                     await self._take_place()
         except Exception as error:
             status, answer, extra = error_answer(error)
+            if status == 401 and (page := self._site.not_found(scope, headers)):
+                return await page(scope, receive, partial(self._count, scope, send))
         if answer is None:
             try:
                 counting = partial(self._count, scope, send)

@@ -38,7 +38,11 @@ def test_earlier_ones_are_paged(admin):
 def test_what_cannot_be_used_records_nothing(api, admin):
     unknown = upload(admin, "a,b\n1,2\n", workspace="Typed")
     assert (unknown.status_code, 'value="Typed"' in unknown.text) == (422, True)
-    assert "cost.csv" in unknown.text.lower()
+    assert 'role="alert">cost.csv' in unknown.text
+    assert "give “Amounts are in” and “Provider”" in unknown.text
+    partly = upload(admin, "Day,Cost\n2026-03-10,2\n", amountUnit="cents", **{"column.date": "Day"})
+    assert "“Amount column”" in partly.text
+    assert "--" not in unknown.text + partly.text
     assert "Choose at least one file" in admin.submit("/bills").text
     with signed_in(api, new_key(api, "read")["key"]) as reader:
         assert upload(reader, bill(1)).status_code == 403

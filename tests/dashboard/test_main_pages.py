@@ -48,8 +48,8 @@ def test_overview_equals_the_api_and_keeps_to_its_days(api, admin, clock):
     ("path", "status", "why"),
     [
         ("/?days=0", 422, "Days:"),
-        ("/?from=soon", 422, "From:"),
-        ("/?from=2026-03-02&to=2026-03-01", 422, "lies after to"),
+        ("/?from=soon", 422, "First day:"),
+        ("/?from=2026-03-02&to=2026-03-01", 422, "lies after the last day"),
         ("/?from=2020-01-01", 422, "at most 366 days"),
         ("/?by=user", 422, "class, model, plan"),
         ("/accounts?search=%00", 422, "printable"),
@@ -132,6 +132,64 @@ def test_only_an_admin_acts_and_never_on_a_forgotten_user(api, admin):
     ok(api.delete("/v1/users/u"))
     assert admin.submit(ACCOUNT, form="credit", amount="1").status_code == 404
     assert api.get("/v1/users/u").status_code == 404
+
+
+def test_a_stale_plan_form_leaves_a_member_in_their_team(api, admin):
+    api.team("acme")
+    api.user(team="acme")
+    response = admin.submit(ACCOUNT, form="plan", plan="pro")
+    assert (response.status_code, "now in a team" in response.text) == (422, True)
+    assert ok(api.get("/v1/users/u"))["team"] == "acme"
+
+
+def test_the_header_does_not_date_a_new_plan_from_the_first_period(api, admin):
+    api.user(plan="pro")
+    assert "on pro · periods count from" in admin.get(ACCOUNT).text
+
+
+def test_runs_are_said_to_draw_on_credit_only_while_they_do(api, admin):
+    def said():
+        own = ok(api.post("/v1/users/u/usage-links"), 201)["path"]
+        return {"runs now draw on credit" in admin.get(path).text for path in (ACCOUNT, own)}
+
+    api.plan(allowance(5 * DOLLAR), allowance(3, "runs", "day"))
+    api.grant(DOLLAR)
+    assert said() == {False}
+    api.run(5 * DOLLAR)
+    assert said() == {True}
+    api.run(DOLLAR)
+    assert said() == {False}
+    api.grant(DOLLAR)
+    assert said() == {True}
+    api.run(1)  # The day's last run.
+    assert said() == {False}
+
+
+def test_a_grant_lasts_through_its_last_day_and_errors_use_the_forms_words(api, admin):
+    api.user()
+
+    def grant(amount="1", **fields):
+        return admin.submit(ACCOUNT, form="credit", amount=amount, **fields)
+
+    assert "Expires: lies in the past" in grant(expires="2026-03-09").text
+    assert all("Amount: is too large" in grant("9" * digits).text for digits in (12, 40))
+    assert grant(expires="2026-03-10").status_code == 303
+    assert api.credits() == DOLLAR
+
+
+def test_a_bad_range_can_be_corrected(admin):
+    page = admin.get("/accounts?search=ann&from=2026-03-02&to=2026-03-01")
+    typed = [hidden(page, name) for name in ("search", "from", "to")]
+    assert (page.status_code, typed) == (422, ["ann", "2026-03-02", "2026-03-01"])
+
+
+def test_a_browser_at_a_mistyped_address_gets_a_page(admin):
+    accept = {"Accept": "text/html,*/*"}
+    page = admin.get("/acounts", headers=accept)
+    assert (page.status_code, "<h1>Not found" in page.text) == (404, True)
+    for path in ("/v1/plans", "/api/x", "/metrics"):
+        assert admin.get(path, headers=accept).status_code == 401
+    assert admin.head("/").status_code == 200
 
 
 def test_a_chart_draws_the_smallest_groups_as_one_and_loses_nothing():

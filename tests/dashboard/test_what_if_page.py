@@ -2,6 +2,7 @@ from pathlib import Path
 
 import pytest
 
+from api.dashboard.what_if import _replaying
 from billing.plan_export import plans_as_toml
 from billing.plan_files import apply_plans, parse_plans
 from tests.support.client import DOLLAR, allowance, ok
@@ -52,10 +53,25 @@ def test_a_bad_proposal_is_kept_and_a_reader_is_turned_away(api, admin):
     assert (page.status_code, "is not TOML" in page.text) == (422, True)
     assert "[plans&lt;/textarea&gt;" in page.text
     backwards = admin.submit("/what-if", plans=proposal(1), **{**DAYS, "from": "2026-03-11"})
-    assert "lies after to" in backwards.text
+    assert "lies after the last day" in backwards.text
     with signed_in(api, new_key(api, "read")["key"]) as reader:
         assert "This needs an admin" in reader.get("/what-if").text
         assert reader.submit("/what-if", plans=proposal(1), **DAYS).status_code == 403
+
+
+def test_a_long_range_and_a_second_replay_are_refused(admin):
+    long = admin.submit("/what-if", plans=proposal(1), **{**DAYS, "from": "2025-03-09"})
+    assert (long.status_code, "at most 366 days" in long.text) == (422, True)
+    with _replaying:
+        busy = admin.submit("/what-if", plans=proposal(1), **DAYS)
+    assert (busy.status_code, "[plans.free]" in busy.text) == (429, True)
+
+
+def test_a_new_plan_that_nobody_is_on_is_a_warning(api, admin):
+    spend_it_all(api)
+    assert "Nobody would be on" not in admin.submit("/what-if", plans=proposal(1), **DAYS).text
+    mistyped = proposal(1).replace("free", "fre")
+    assert "nothing here: fre." in admin.submit("/what-if", plans=mistyped, **DAYS).text
 
 
 def test_in_a_browser(api, browser):
@@ -67,5 +83,6 @@ def test_in_a_browser(api, browser):
     editor.fill(editor.input_value().replace("3000000", "1000000"))
     page.get_by_role("button", name="Replay history").click()
     assert page.get_by_role("link", name=HOSTILE).inner_text() == HOSTILE
+    assert page.get_by_role("link", name=HOSTILE).get_attribute("target") == "_blank"
     browser.check("what-if")
     assert ok(api.get("/v1/plans/free"))["version"] == 1
