@@ -1254,6 +1254,7 @@ class Waiting(TypedDict):
 
 class WhatIf(TypedDict):
     changedPlans: list[str]
+    unusedPlans: list[str]
     runs: int
     actual: Figures
     proposed: Figures

@@ -2514,6 +2514,8 @@ export interface components {
         WhatIf: {
             /** Changedplans */
             changedPlans: string[];
+            /** Unusedplans */
+            unusedPlans: string[];
             /** Runs */
             runs: number;
             actual: components["schemas"]["Figures"];
