@@ -6,6 +6,7 @@ from typing_extensions import TypedDict
 
 from billing.accounts import USER, account_at, open_account
 from billing.balances import Balance, balance
+from billing.credit_use import allowance_on_credit
 from billing.service import Service
 from billing.sessions import new_token
 from billing.spend import AskSpend, spend_report
@@ -35,10 +36,11 @@ class OwnDay(TypedDict):
 
 
 class OwnUsage(NamedTuple):
-    """All that a link may show. What runs cost is the operator's business, so it is left out."""
+    """All that a link may show. It has no cost but what an allowance of the user's counts."""
 
     balance: Balance
     is_shared: bool  # With a team.
+    on_credit: str | None  # The allowance behind which credit now pays.
     days: list[OwnDay]
 
 
@@ -60,18 +62,19 @@ def own_usage(service: Service, token: str) -> OwnUsage:
         raise dead
     link = cast(UsageLinkMade, found.event)
 
-    def read(tx: Transaction) -> tuple[str, Balance, bool]:
+    def read(tx: Transaction) -> tuple[str, Balance, bool, str | None]:
         account = account_at(tx, link.account)
         name = tx.names_of([link.account]).get(link.account)
         if name is None or account.forgotten or link.expires_at <= tx.now:
             raise dead
-        return name, balance(tx, name, None), bool(account.team_at(tx.now))
+        is_shared = bool(account.team_at(tx.now))
+        return name, balance(tx, name, None), is_shared, allowance_on_credit(tx, name)
 
-    name, left, is_shared = service.run(read)
+    name, left, is_shared, on_credit = service.run(read)
     first_day = rfc3339(service.now() - (DAYS_SHOWN - 1) * DAY)[:10]
     ask = {"user": name.removeprefix(USER), "from": first_day, "groupBy": ["day"]}
     days: list[OwnDay] = [
         {"day": row["day"], "runs": row["runs"], "tokens": sum(row[kind] for kind in _TOKENS)}
         for row in spend_report(service, AskSpend.model_validate(ask))["rows"]
     ]
-    return OwnUsage(left, is_shared, days)
+    return OwnUsage(left, is_shared, on_credit, days)

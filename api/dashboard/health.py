@@ -10,9 +10,9 @@ from starlette.datastructures import FormData
 from api.dashboard.dates import DateRange, Dates
 from api.dashboard.forms import Failure, PostedByAdmin, checked, micros
 from api.dashboard.rendering import redirect, render
-from api.dashboard.turns import alone
 from api.http.routing import Ledger
 from billing.health import check_stripe, last_check, verify_log
+from billing.one_at_a_time import alone
 from billing.prices import PutPrice, set_price
 from billing.run_reports import ListRuns, list_runs
 from billing.service import Service

@@ -8,7 +8,6 @@ from api.dashboard.charts import daily_chart
 from api.dashboard.dates import DateRange
 from api.dashboard.rendering import render
 from api.http.routing import Ledger
-from billing.credit_use import own_allowance_on_credit
 from billing.usage_links import DAYS_SHOWN, USAGE_PATH, own_usage
 from ledger.instants import to_datetime
 
@@ -20,7 +19,11 @@ def show_own_usage(request: Request, service: Ledger, token: str = "") -> Respon
     usage, today = own_usage(service, token), to_datetime(service.now()).date()
     days = DateRange(today - timedelta(days=DAYS_SHOWN - 1), today, None).days
     chart = daily_chart(days, usage.days, "runs", None)
-    on_credit = own_allowance_on_credit(service, token)
     return render(
-        request, "own_usage.html", usage=usage, on_credit=on_credit, chart=chart, days=DAYS_SHOWN
+        request,
+        "own_usage.html",
+        usage=usage,
+        on_credit=usage.on_credit,
+        chart=chart,
+        days=DAYS_SHOWN,
     )

@@ -1,7 +1,5 @@
 """What if I changed the plan?"""
 
-from threading import Lock
-
 from fastapi import APIRouter, Request, Response
 from pydantic import Field
 from starlette.datastructures import FormData
@@ -9,7 +7,6 @@ from starlette.datastructures import FormData
 from api.dashboard.dates import DateRange, Dates, Day, checked_range
 from api.dashboard.forms import Failure, PostedByAdmin, checked, text
 from api.dashboard.rendering import render
-from api.dashboard.turns import alone
 from api.http.routing import Ledger
 from billing.plan_export import plans_as_toml
 from billing.what_if import AskWhatIf, what_if
@@ -17,8 +14,6 @@ from ledger.errors import RuntabError
 from projections.fields import Model
 
 router = APIRouter()
-
-_replaying = Lock()
 
 
 class _Days(Model):
@@ -39,8 +34,7 @@ def replay(request: Request, service: Ledger, dates: Dates, form: PostedByAdmin)
     plans, answer, failure = text(form, "plans"), None, None
     try:
         dates = _dates_in(form)
-        with alone(_replaying, "another what-if is running; send this one again when it ends"):
-            answer = what_if(service, checked(AskWhatIf, {**dates.span, "plans": plans}))
+        answer = what_if(service, checked(AskWhatIf, {**dates.span, "plans": plans}))
     except RuntabError as error:
         failure = Failure(form, error)
     request.scope["dates"] = dates  # Links to accounts keep the days that were replayed.

@@ -3,10 +3,12 @@
 from collections import Counter
 from collections.abc import Callable, Iterable
 from copy import copy
+from threading import Lock
 from typing import Annotated
 
 from pydantic import Field
 
+from billing.one_at_a_time import alone
 from billing.plan_files import parse_plans
 from billing.service import Service
 from billing.spend import Span
@@ -26,6 +28,7 @@ from projections.account import Account
 from projections.states import state_type
 from projections.windows import Window
 
+_replaying = Lock()
 _OF_CLOSINGS = (StatementClosed, StripeItemIntended, StripeItemSeen)
 
 
@@ -50,7 +53,8 @@ def what_if(
                 on_progress(study.events, head)
             return study.answer()
 
-    return service.read(replay_all)
+    with alone(_replaying, "another what-if is running; send this one again when it ends"):
+        return service.read(replay_all)
 
 
 class _Study:

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from api.dashboard.what_if import _replaying
 from billing.plan_export import plans_as_toml
 from billing.plan_files import apply_plans, parse_plans
+from billing.what_if.study import _replaying
 from tests.support.client import DOLLAR, allowance, ok
 from tests.support.pages import HOSTILE, figures, new_key, signed_in
 
