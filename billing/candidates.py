@@ -10,7 +10,7 @@ from ledger.events.runs import Ask
 from ledger.instants import NEVER
 from ledger.transaction import Transaction
 from ledger.usage import Usage
-from projections.models import is_one_of, spellings
+from projections.models import is_same_model
 from projections.plans import AppModel, Plan
 from router.machines import next_change, offers_of
 from router.money import Micros
@@ -56,7 +56,7 @@ def app_offers(tx: Transaction, service: Service, plan: Plan, ask: Ask) -> tuple
 def _listed(tx: Transaction, service: Service, models: list[AppModel], ask: Ask) -> Iterator[Offer]:
     for place, listed in enumerate(models):
         provider = listed.provider or ask.provider
-        is_named = ask.model is None or is_one_of(ask.model, spellings(listed.model))
+        is_named = ask.model is None or is_same_model(ask.model, listed.model)
         if is_named and ask.provider in (None, provider):
             yield Offer(
                 "app",

@@ -3,14 +3,14 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, ConfigDict, Field, RootModel, ValidationError
+from pydantic import BeforeValidator, ConfigDict, Field, RootModel
 
 from billing.accounts import USER, not_in_future
 from billing.records import MAX_RECORDS, Record
 from billing.run_usage import RunUsage
 from ledger.errors import InvalidRequest
 from ledger.instants import Instant
-from projections.fields import Count, Model, Tags, Text, Time, invalid
+from projections.fields import Count, Model, Tags, Text, Time, validated
 
 _OWN = {field.alias or name for name, field in RunUsage.model_fields.items()}
 _BY_TYPE = {
@@ -71,19 +71,17 @@ class CloudEvent(Model):
         at = now if self.time is None else self.time
         not_in_future(at, now, f"{place}time")
         known = self._known(f"{place}data")
-        try:
-            others = _Others.model_validate({k: v for k, v in known.items() if k not in _OWN})
-            own = {name: value for name, value in known.items() if name in _OWN}
-            fields = self._counts(others, own, f"{place}data") | own
-            if "raw" not in fields:
-                if not any(map(_is_number, fields)):
-                    if "model" in fields:  # Its counts may be under names that mean nothing here.
-                        raise InvalidRequest(f"{place}data: names a model, but no tokens or cost")
-                    fields["costMicros"] = 0
-                fields.setdefault("model", self.type)
-            usage = RunUsage.model_validate({"costClass": "app"} | fields)
-        except ValidationError as error:
-            raise invalid(error.errors(), f"{place}data.") from None
+        foreign = {name: value for name, value in known.items() if name not in _OWN}
+        own = {name: value for name, value in known.items() if name in _OWN}
+        others = validated(_Others, foreign, f"{place}data.")
+        fields = self._counts(others, own, f"{place}data") | own
+        if "raw" not in fields:
+            if not any(map(_is_number, fields)):
+                if "model" in fields:  # Its counts may be under names that mean nothing here.
+                    raise InvalidRequest(f"{place}data: names a model, but no tokens or cost")
+                fields["costMicros"] = 0
+            fields.setdefault("model", self.type)
+        usage = validated(RunUsage, {"costClass": "app"} | fields, f"{place}data.")
         name, record_id = USER + self.subject, f"{self.source} {self.id}"
         used = usage.to_usage(None, f"{place}data")
         return Record(name, record_id, at, used, others.tags or None, place, self.time is not None)

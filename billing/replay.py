@@ -1,6 +1,5 @@
 """Decides stored decisions again, from their stored inputs and scoring version."""
 
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import to_builtins
@@ -14,6 +13,7 @@ from ledger.errors import UnusableLedger
 from ledger.events.base import Recorded
 from ledger.events.runs import RunDecided
 from ledger.log import recorded
+from projections.reports.follower import Progress
 from projections.runs import run_id
 from router.runs import SCORINGS
 
@@ -36,7 +36,7 @@ class ReplayAnswer(TypedDict):
     differences: list[Difference]
 
 
-def replay(service: Service, on_progress: Callable[[int, int], None]) -> ReplayAnswer:
+def replay(service: Service, on_progress: Progress) -> ReplayAnswer:
     answer = ReplayAnswer(ok=True, runs=0, workloads=0, different=0, differences=[])
     with service.log() as log:
         workloads = WorkloadReplay(log)

@@ -27,7 +27,7 @@ from ledger.transaction import Transaction
 from ledger.usage import Usage
 from projections.account import Account
 from projections.fields import Model
-from projections.models import is_one_of, spellings
+from projections.models import is_same_model
 from projections.runs import RunState, fold_run, no_such_run, run_id
 
 MAX_TURN = 100_000
@@ -106,9 +106,9 @@ def record_turn(
 def _as_routed(state: RunState, reported: RunUsage) -> Usage:
     """Usage of the model that the handback named has that model's kind."""
     usage, offer = reported.to_usage(state.run.tier), state.offer
-    if offer.kind and offer.model and usage.cost_class == "app" and usage.kind is None:
-        is_that_model = is_one_of(usage.model, spellings(offer.model))
-        return replace(usage, kind=offer.kind) if is_that_model else usage
+    lacks_kind = offer.kind and usage.cost_class == "app" and usage.kind is None
+    if lacks_kind and offer.model and is_same_model(usage.model, offer.model):
+        return replace(usage, kind=offer.kind)
     return usage
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from functools import cache
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 from zoneinfo import available_timezones
 
 from pydantic import (
@@ -24,6 +24,7 @@ from ledger.errors import InvalidRequest
 from ledger.instants import Instant, from_datetime
 from router.money import MAX_AMOUNT
 
+Checked = TypeVar("Checked", bound=BaseModel)
 Problems = list[tuple[tuple[str | int, ...], str]]  # Each with its place in the value.
 
 MAX_TAGS = 20
@@ -107,6 +108,13 @@ def invalid(errors: Iterable[Mapping[str, Any]], prefix: str = "") -> InvalidReq
     message = "; ".join(f"{each['field']}: {each['message']}" for each in named)
     more = f"; and {len(problems) - len(named)} more" if len(problems) > len(named) else ""
     return InvalidRequest(prefix + message + more, problems=named)
+
+
+def validated(model: type[Checked], fields: object, prefix: str = "") -> Checked:
+    try:
+        return model.model_validate(fields)
+    except ValidationError as error:
+        raise invalid(error.errors(), prefix) from None
 
 
 def _faults(errors: Iterable[Mapping[str, Any]]) -> Problems:

@@ -19,3 +19,7 @@ def is_one_of(model: str | None, patterns: tuple[str, ...]) -> bool:
     """Patterns are in lower case, and may have `*` in them."""
     names = spellings(model) if model else ()
     return any(fnmatchcase(name, pattern) for name in names for pattern in patterns)
+
+
+def is_same_model(reported: str, named: str) -> bool:
+    return is_one_of(reported, spellings(named))

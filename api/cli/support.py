@@ -78,14 +78,9 @@ def on_ledger(*, create: bool = False) -> Callable[[Callback], Callback]:
 
 def parse(model: type[Parsed], **fields: object) -> Parsed:
     """Checks options with the model that checks the same request over HTTP."""
-    from pydantic import ValidationError
+    from projections.fields import validated
 
-    from projections.fields import invalid
-
-    try:
-        return model.model_validate({k: v for k, v in fields.items() if v not in (None, ())})
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
+    return validated(model, {k: v for k, v in fields.items() if v not in (None, ())})
 
 
 class Checked(click.ParamType):  # type: ignore[type-arg]

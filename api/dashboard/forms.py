@@ -4,20 +4,17 @@ import hmac
 import re
 from collections.abc import Mapping
 from decimal import Decimal
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 from fastapi import Depends, Request
-from pydantic import BaseModel, ValidationError
 from starlette.datastructures import FormData
 
 from api.dashboard.visitors import SIGN_IN_COOKIE, visitor_of
 from billing.keys import require
 from billing.sessions import signed
 from ledger.errors import Forbidden, InvalidRequest, RuntabError
-from projections.fields import invalid
+from projections.fields import Checked, validated
 from router.money import MAX_AMOUNT, MICROS_PER_UNIT, Micros
-
-Checked = TypeVar("Checked", bound=BaseModel)
 
 READING = ("GET", "HEAD")
 
@@ -77,10 +74,7 @@ def text(form: FormData, name: str) -> str:
 
 def checked(model: type[Checked], fields: Mapping[str, object]) -> Checked:
     """By the API's own model, with its JSON names. An empty field counts as left out."""
-    try:
-        return model.model_validate({k: v for k, v in fields.items() if v not in ("", None)})
-    except ValidationError as error:
-        raise invalid(error.errors()) from None
+    return validated(model, {k: v for k, v in fields.items() if v not in ("", None)})
 
 
 def micros(form: FormData, name: str) -> Micros | None:

@@ -26,9 +26,8 @@ from api.dashboard.dates import BadRange
 from api.dashboard.forms import READING, check_forgery
 from api.dashboard.rendering import render
 from api.dashboard.visitors import identify
-from api.http.errors import MethodNotAllowed, error_answer
+from api.http.errors import MethodNotAllowed, as_invalid, error_answer
 from ledger.errors import InvalidRequest, NotFound, RuntabError, Unauthorized
-from projections.fields import invalid
 
 _OPEN = [assets.router, sign_in.open_router, own_usage.router]
 _SIGNED_IN = [
@@ -84,7 +83,7 @@ class Site:
 def _error_page(request: Request, error: Exception) -> Response:
     inherited = {}
     if isinstance(error, RequestValidationError):
-        error = invalid({**each, "loc": each["loc"][1:]} for each in error.errors())
+        error = as_invalid(error)
     elif isinstance(error, HTTPException):
         inherited = dict(error.headers or {})
         if error.status_code == 405:

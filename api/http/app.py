@@ -27,7 +27,7 @@ from api.http import (
     workload_routes,
 )
 from api.http.access import Access
-from api.http.errors import MethodNotAllowed, error_answer
+from api.http.errors import MethodNotAllowed, as_invalid, error_answer
 from api.http.gate import Gate
 from api.http.metrics import Metrics
 from api.logs import log_as_json
@@ -41,7 +41,6 @@ from ledger.committer import Committer
 from ledger.errors import NotFound, RuntabError
 from ledger.instants import SECOND
 from ledger.presence import HEARTBEAT
-from projections.fields import invalid
 
 _DESCRIPTION = """\
 A metering and billing ledger for AI runs. Ask before each run, report its usage afterwards.
@@ -54,7 +53,7 @@ unknown field is refused. `x-scopes` lists the key scopes that may call each rou
 async def _on_error(request: Request, error: Exception) -> Response:
     inherited = {}
     if isinstance(error, RequestValidationError):
-        error = invalid({**each, "loc": each["loc"][1:]} for each in error.errors())
+        error = as_invalid(error)
     elif isinstance(error, HTTPException):
         inherited = dict(error.headers or {})
         kind = MethodNotAllowed if error.status_code == 405 else NotFound

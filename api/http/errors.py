@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NotRequired
 
+from fastapi.exceptions import RequestValidationError
 from typing_extensions import TypedDict
 
 from api.logs import logger
-from ledger.errors import LedgerUnavailable, RuntabError
+from ledger.errors import InvalidRequest, LedgerUnavailable, RuntabError
+from projections.fields import invalid
 
 STATUS_OF = {
     "bad_webhook": 400,
@@ -78,6 +80,11 @@ def error_answer(error: Exception) -> tuple[int, dict[str, Any], Headers]:
     status = STATUS_OF[error.code]
     body = {"error": {"code": error.code, "message": error.message, **error.details}}
     return status, body, _HEADERS.get(status) or retry_after(body["error"])
+
+
+def as_invalid(error: RequestValidationError) -> InvalidRequest:
+    """FastAPI starts each place with the part of the request, such as `body`."""
+    return invalid({**each, "loc": each["loc"][1:]} for each in error.errors())
 
 
 def retry_after(error: Mapping[str, Any]) -> Headers:

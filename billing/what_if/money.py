@@ -1,7 +1,6 @@
 """What an account earns and costs within a span."""
 
 from collections import Counter
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -17,18 +16,14 @@ from projections.windows import Window
 from router.money import Micros
 
 
-def cost_of(events: Iterable[Event], span: Window) -> Micros:
-    total = 0
-    for event in events:
-        if (
-            isinstance(event, UsageReported | UsageAmended)
-            and span.start <= event.run.started_at < span.end
-        ):
-            if isinstance(event, UsageReported):
-                total += _to_the_app(event.usage)
-            else:
-                total += _to_the_app(event.after) - _to_the_app(event.before)
-    return total
+def cost_of(event: Event, span: Window) -> Micros:
+    if not isinstance(event, UsageReported | UsageAmended):
+        return 0
+    if not span.start <= event.run.started_at < span.end:
+        return 0
+    if isinstance(event, UsageReported):
+        return _to_the_app(event.usage)
+    return _to_the_app(event.after) - _to_the_app(event.before)
 
 
 def _to_the_app(usage: Usage | None) -> Micros:

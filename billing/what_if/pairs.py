@@ -8,7 +8,7 @@ from billing.pricing import Pricer
 from ledger.events.runs import Charge, Run, RunDecided
 from ledger.transaction import Transaction
 from ledger.usage import Usage
-from projections.models import is_one_of, spellings
+from projections.models import is_same_model
 from projections.runs import RunState
 from router.classes import METERED
 from router.offers import Offer
@@ -38,7 +38,7 @@ class Pair:
         if not (was and now):
             return False
         model = was.model or self.used_model
-        is_other = now.model and model and not is_one_of(model, spellings(now.model))
+        is_other = now.model and model and not is_same_model(model, now.model)
         return was.cost_class != now.cost_class or bool(is_other)
 
     @property

@@ -1,7 +1,7 @@
 """Replays every account, and adds up how the proposal differs from what happened."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from copy import copy
 from threading import Lock
 from typing import Annotated
@@ -25,6 +25,7 @@ from ledger.events.stripe import StripeItemIntended, StripeItemSeen
 from ledger.log import Log, Placed
 from ledger.transaction import Transaction
 from projections.account import Account
+from projections.reports.follower import Progress, unwatched
 from projections.states import state_type
 from projections.windows import Window
 
@@ -39,9 +40,7 @@ class AskWhatIf(Span):
     """A plans file, as TOML."""
 
 
-def what_if(
-    service: Service, ask: AskWhatIf, on_progress: Callable[[int, int], None] = lambda *_: None
-) -> WhatIf:
+def what_if(service: Service, ask: AskWhatIf, on_progress: Progress = unwatched) -> WhatIf:
     proposal = parse_plans(ask.plans)
 
     def replay_all(tx: Transaction) -> WhatIf:
@@ -87,14 +86,14 @@ class _Study:
             replay.take(version, event, settings, members.get)
             if isinstance(event, RunRefused):
                 refusals[event.run.number] = event
-            self._counts["cost"] += cost_of((event,), self._span)
+            self._counts["cost"] += cost_of(event, self._span)
             # Both sides are drafted from their charges, so that neither depends on a closing.
             moves_money = charges_of(event) if isinstance(event, Counted) else True
             if moves_money and not isinstance(event, _OF_CLOSINGS):
                 real.account.version = version
                 real.account.apply(event)
             self.events += 1
-        self._counts["proposed cost"] += cost_of(shadow.history, self._span)
+        self._counts["proposed cost"] += sum(cost_of(each, self._span) for each in shadow.history)
         self._add_revenue(real, shadow)
         for pair in replay.pairs.values():
             if pair.decision and self._span.start <= pair.real.started_at < self._span.end:
